@@ -1,0 +1,1 @@
+"""A recorded graph as facts, with no drawing."""

@@ -1,0 +1,1 @@
+"""Name the mistakes that a recorded graph shows."""

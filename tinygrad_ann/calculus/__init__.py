@@ -1,0 +1,1 @@
+"""Derivatives of functions: gradients, Jacobians and Hessians, to any order."""

@@ -1,0 +1,174 @@
+"""Let a Tensor be used like an array: operators, indexing, and the operations as methods."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias
+
+from tinygrad_ann import ops
+from tinygrad_ann.engine.mode import is_recording
+from tinygrad_ann.engine.primitive import Operation, is_tensor, value_of
+from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.ops import dispatch
+from tinygrad_ann.ops.indexing import getitem, plain_index
+
+if TYPE_CHECKING:
+    from tinygrad_ann.engine.tensor import Tensor
+
+P = ParamSpec("P")
+Binary: TypeAlias = "Callable[[Any, Operand], Tensor]"
+
+
+def _method(operation: Callable[Concatenate[Any, P], Any]) -> Callable[Concatenate[Any, P], Tensor]:
+    """An operation is its own method. This only tells type checkers that it returns a Tensor."""
+    return operation
+
+
+def _reflected(operation: Operation) -> Binary:
+    return lambda self, other: operation(other, self)
+
+
+def _augmented(operation: Operation) -> Binary:
+    def method(self: Tensor, other: Operand) -> Any:
+        if self.op is not None or not self.requires_grad:
+            return operation(self, other)
+        if is_recording():
+            raise RuntimeError(
+                "A leaf that requires a gradient cannot be changed in place while recording. To "
+                "update it, write `p.data -= step`, or do so inside `with tg.no_grad():`. To "
+                "compute with it, write `y = p - step`."
+            )
+        self.data = operation(self, other)
+        return self
+
+    return method
+
+
+def _equality(operation: Operation) -> Callable[[Any, Any], Any]:
+    return lambda self, other: (
+        NotImplemented if other is None or isinstance(other, str) else operation(self, other)
+    )
+
+
+class Methods:
+    """The array-like half of Tensor."""
+
+    __slots__ = ()
+
+    __add__ = _method(ops.add)
+    __sub__ = _method(ops.subtract)
+    __mul__ = _method(ops.multiply)
+    __truediv__ = _method(ops.divide)
+    __pow__ = _method(ops.power)
+    __matmul__ = _method(ops.matmul)
+    __neg__ = _method(ops.negative)
+
+    __radd__ = _reflected(ops.add)
+    __rsub__ = _reflected(ops.subtract)
+    __rmul__ = _reflected(ops.multiply)
+    __rtruediv__ = _reflected(ops.divide)
+    __rpow__ = _reflected(ops.power)
+    __rmatmul__ = _reflected(ops.matmul)
+
+    __iadd__ = _augmented(ops.add)
+    __isub__ = _augmented(ops.subtract)
+    __imul__ = _augmented(ops.multiply)
+    __itruediv__ = _augmented(ops.divide)
+    __ipow__ = _augmented(ops.power)
+    __imatmul__ = _augmented(ops.matmul)
+
+    __lt__ = _method(ops.less)
+    __le__ = _method(ops.less_equal)
+    __gt__ = _method(ops.greater)
+    __ge__ = _method(ops.greater_equal)
+    __eq__ = _equality(ops.equal)
+    __ne__ = _equality(ops.not_equal)
+    __hash__ = object.__hash__
+    __and__ = __rand__ = _method(ops.logical_and)
+    __or__ = __ror__ = _method(ops.logical_or)
+    __invert__ = _method(ops.logical_not)
+
+    __array_ufunc__ = dispatch.array_ufunc
+    __getitem__ = _method(getitem)
+
+    exp = _method(ops.exp)
+    log = _method(ops.log)
+    sqrt = _method(ops.sqrt)
+    tanh = _method(ops.tanh)
+    sigmoid = _method(ops.sigmoid)
+    relu = _method(ops.relu)
+    rbf = _method(ops.rbf)
+    softplus = _method(ops.softplus)
+    softmax = _method(ops.softmax)
+    log_softmax = _method(ops.log_softmax)
+    sum = _method(ops.sum)
+    mean = _method(ops.mean)
+    max = _method(ops.max)
+    astype = _method(ops.astype)
+    swapaxes = _method(ops.swapaxes)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """The same elements in another shape, given as a tuple or as separate lengths."""
+        result: Tensor = ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+        return result
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """Permute all of the axes, as NumPy does. To exchange two, use `swapaxes`."""
+        if len(axes) == 2 and (self.ndim != 2 or axes[0] % 2 == 0):
+            raise ValueError(
+                f"transpose lists the new order of all axes, as in NumPy. To exchange two axes, "
+                f"as PyTorch's transpose does, write .swapaxes{axes}."
+            )
+        result: Tensor = ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return result
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return self.transpose()
+
+    @property
+    def ndim(self: Any) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self: Any) -> int:
+        """The number of elements."""
+        return int(math.prod(self.shape))
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise TypeError("A tensor with no axes has no length, and cannot be iterated over.")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __setitem__(self: Any, index: Any, value: Operand) -> None:
+        needs_grad = self.requires_grad or (is_tensor(value) and value.requires_grad)
+        if self.op is not None or (needs_grad and is_recording()):
+            raise TypeError(
+                "Item assignment cannot be differentiated. Build a new tensor with "
+                "tg.where(mask, new, t), tg.stack or tg.concatenate. To set a weight, write "
+                "`t.data[index] = value`."
+            )
+        data = self.data if self.shape else self.numpy()
+        data[plain_index(index)] = value_of(value)
+        self.data = data
+
+    def __bool__(self: Any) -> bool:
+        if self.size != 1:
+            raise ValueError(f"Shape {self.shape} has no single truth value: use .any() or .all().")
+        return bool(self.item())
+
+    def __int__(self: Any) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(value_of(self))
+
+    def __format__(self, spec: str) -> str:
+        return format(value_of(self), spec) if spec else str(self)

@@ -1,0 +1,205 @@
+"""Define an operation once, with its derivative beside it.
+
+    tanh = primitive("tanh", np.tanh, lambda g, y, x: g * (1 - y * y))
+
+Given plain values, `tanh` is `np.tanh`. Given a Tensor, it also records a node of the graph.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeGuard
+
+import numpy as np
+
+from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.values import (
+    PYTHON_NUMBERS,
+    Operand,
+    Shape,
+    Value,
+    as_array,
+    as_constant,
+    as_value,
+    without_drift,
+)
+
+Operation: TypeAlias = Callable[..., Operand]
+Rule: TypeAlias = Callable[..., Operand]
+Kind: TypeAlias = Literal["pointwise", "linear", "general"]
+
+# On NumPy scalars, an operator is twenty times faster than the ufunc that it stands for.
+OPERATORS: dict[Any, Callable[..., Value]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.power: operator.pow,
+    np.negative: operator.neg,
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Primitive:
+    """What a node's `.op` holds: how to compute the node, and how to differentiate it."""
+
+    name: str
+    forward: Callable[..., Value]
+    rules: tuple[Rule | None, ...]
+    kind: Kind
+    variadic: bool
+    apply: Operation
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def primitive(
+    name: str,
+    forward: Callable[..., Value],
+    *rules: Rule | None,
+    kind: Kind | None = None,
+    variadic: bool = False,
+    doc: str | None = None,
+) -> Operation:
+    """Make a differentiable operation from a NumPy function and one rule per input.
+
+    `rule(g, output, *inputs)` turns `g`, the gradient of the output, into the gradient of its
+    input. Write it with operators and other operations only, and it also serves higher
+    derivatives, forward mode, pictures and the compiler. `None` marks an input that has no
+    derivative, such as a label. Keywords of a call are passed on to `forward` and the rules.
+
+    `kind` is "pointwise" (each output element depends on the matching, broadcast, input
+    elements), "linear" (in all inputs together) or "general", which is right for anything.
+    It defaults to "pointwise" for an elementwise NumPy ufunc, and otherwise to "general".
+
+    A `variadic` operation takes any number of inputs. Its `forward(inputs)` gets them as one
+    list, and its single rule is `rule(g, output, inputs, position)`.
+    """
+    if kind is None:
+        kind = "pointwise" if isinstance(forward, np.ufunc) and not forward.signature else "general"
+    if kind not in ("pointwise", "linear", "general"):
+        raise ValueError(f"kind must be 'pointwise', 'linear' or 'general', not {kind!r}.")
+    shortcut = OPERATORS.get(forward, forward)
+
+    def apply(*inputs: Operand, **options: Any) -> Operand:
+        recording, scope, tracer = MODE.get()
+        if len(inputs) != len(rules) and not variadic:
+            raise TypeError(
+                f"{name} has {len(rules)} rule(s), one per input, but got {len(inputs)} input(s). "
+                "Options are passed by keyword."
+            )
+        if tracer is not None and any(map(is_tensor, inputs)):
+            return tracer.apply(op, inputs, options)
+
+        values: list[Value] = []
+        live: list[int] = []  # the positions of the inputs that will be sent a gradient
+        sample = None  # the value of some Tensor among the inputs
+        borrowed = False  # whether some input is the caller's own array
+        for x in inputs:
+            if isinstance(x, Tensor):
+                if x._requires_grad and recording and (variadic or rules[len(values)]):
+                    live.append(len(values))
+                x = sample = x._snapshot() if x._lent else x._value
+            elif type(x) not in PYTHON_NUMBERS:
+                borrowed = True
+                if not isinstance(x, (np.ndarray, np.generic)):
+                    x = as_array(x)
+            values.append(x)
+
+        if sample is None:
+            return forward(values, **options) if variadic else forward(*values, **options)
+        if borrowed:
+            for position, x in enumerate(inputs):
+                if not isinstance(x, Tensor) and type(x) not in PYTHON_NUMBERS:
+                    values[position] = as_constant(values[position], keep=bool(live))
+        if options:
+            for key, option in options.items():
+                if isinstance(option, (list, np.ndarray)):
+                    options[key] = copy(option)
+
+        try:
+            output = forward(values, **options) if variadic else shortcut(*values, **options)
+        except ValueError as error:
+            shapes = " and ".join(str(np.shape(value)) for value in values[:8])
+            error.args = (f"{name} failed on shape {shapes}: {error}", *error.args[1:])
+            raise
+        if type(output) is not type(sample) or output.dtype is not sample.dtype:
+            output = _checked(name, output)
+            if "dtype" not in options:
+                output = without_drift(output, values)
+
+        if live:
+            return _new(Tensor)._become(output, op, inputs, values, options, live, scope)
+        return _new(Tensor)._become(output)
+
+    op = Primitive(name, forward, rules, kind, variadic, apply)
+    apply.__name__ = apply.__qualname__ = name
+    apply.__doc__ = doc
+    apply.op = op  # type: ignore[attr-defined]
+    return apply
+
+
+_new = object.__new__
+
+
+def _checked(name: str, output: Any) -> Value:
+    if isinstance(output, (np.ndarray, np.generic)) and output.dtype.kind in "fiub":
+        return output
+    if isinstance(output, Tensor):
+        raise TypeError(
+            f"The forward function of {name} used a Tensor that is not one of its inputs, whose "
+            "gradient would be lost. Pass that Tensor as an input, and give it a rule."
+        )
+    return as_value(output)
+
+
+def is_tensor(x: Operand) -> TypeGuard[Tensor]:
+    """Whether `x` is a Tensor, as opposed to a plain array or number."""
+    return isinstance(x, Tensor)
+
+
+def value_of(x: Operand) -> Value:
+    """The plain value of `x`, not copied: for reading now, never for writing or keeping."""
+    return x._value if isinstance(x, Tensor) else x
+
+
+def shape_of(x: Operand) -> Shape:
+    """The shape of a Tensor, an array, a number or a nested list."""
+    try:
+        shape: Shape = x.shape
+    except AttributeError:
+        return () if type(x) in PYTHON_NUMBERS else np.shape(x)
+    return shape
+
+
+def constant(value: Value) -> Tensor:
+    """Wrap a NumPy value, without copying it, that nobody will write to again."""
+    return _new(Tensor)._become(value)
+
+
+def as_seen(x: Operand, seen: Value) -> Operand:
+    """An input as its node saw it: `x`, or a stand-in with the old value if it has changed."""
+    if not isinstance(x, Tensor):
+        return seen
+    if x._value is seen:
+        return x
+    if not x._requires_grad:
+        return constant(seen)
+    return _new(Tensor)._become(seen, identity.op, (x,), [seen], {}, [0])  # type: ignore[attr-defined]
+
+
+def inputs_as_seen(node: Tensor) -> Sequence[Operand]:
+    """Every input of `node` as it was in the forward pass, still joined to the graph."""
+    return [as_seen(x, seen) for x, seen in zip(node._inputs, node._seen, strict=True)]
+
+
+identity: Operation = primitive("identity", lambda x: x, lambda g, y, x: g, kind="pointwise")
+detach: Operation = primitive("detach", lambda x: x, None, kind="pointwise")
+
+# Tensor's methods are operations, and operations make Tensors. This is the one knot in the
+# package: Tensor is needed only once an operation is called, so it can be imported last.
+from tinygrad_ann.engine.tensor import Tensor  # noqa: E402

@@ -1,0 +1,65 @@
+"""Turn what users pass into the arrays that the engine computes with, without drifting types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# A NumPy array, or a NumPy scalar where there are no axes: scalars are several times faster.
+Value: TypeAlias = Any
+# A Tensor, an array or a number. An operation returns a Tensor if it is given one.
+Operand: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+PYTHON_NUMBERS = (float, int, bool)
+
+
+def as_array(data: Any, dtype: Any = None, copy: bool | None = None) -> Array:
+    """`data` as an array of real numbers, or an error that says why it is not one."""
+    if type(data) is not np.ndarray and np.any(getattr(data, "_mask", False)):
+        raise TypeError("A masked array would lose its mask: fill it first, with .filled(value).")
+    array = np.asarray(data)
+    if array.dtype.kind == "c":
+        raise TypeError("Complex numbers are not supported: pass .real and .imag separately.")
+    if array.dtype.kind not in "fiub":
+        raise TypeError(
+            f"Expected real numbers, but got a {type(data).__name__} of dtype {array.dtype}. "
+            "If it holds numbers, convert it first: np.asarray(data, dtype=float)."
+        )
+    return np.array(array, dtype or array.dtype.newbyteorder("="), copy=copy)
+
+
+def as_value(data: Any, dtype: Any = None) -> Value:
+    """A private copy of `data`."""
+    array = as_array(data, dtype, copy=True)
+    return array if array.ndim else array[()]
+
+
+def as_constant(data: Any, keep: bool) -> Value:
+    """A plain input beside a Tensor: copied if the graph will `keep` it."""
+    if isinstance(data, np.generic) and data.dtype.kind in "fiub":
+        return data.item()  # NumPy lets a Python number take the other operand's precision
+    return as_array(data, copy=keep or None)
+
+
+def fitted(data: Any, like: Value, what: str) -> Value:
+    """A private copy of `data` in the shape and dtype of `like`. A single number fills it."""
+    array = as_array(data)
+    if array.ndim and array.shape != like.shape:
+        raise ValueError(f"{what} must have the tensor's shape {like.shape}, not {array.shape}.")
+    if array.dtype.kind == "f" and like.dtype.kind != "f":
+        raise TypeError(f"{what} would lose its fractions in {like.dtype}: use .astype(float).")
+    return np.full(like.shape, array, like.dtype) if like.ndim else like.dtype.type(array[()])
+
+
+def without_drift(output: Value, inputs: Iterable[Value]) -> Value:
+    """Undo NumPy's widening of float32 to float64 beside an integer array."""
+    if output.dtype.kind == "f":
+        sizes = [x.itemsize for x in inputs if hasattr(x, "dtype") and x.dtype.kind == "f"]
+        if sizes and max(sizes) < output.itemsize:
+            return output.astype(f"f{max(sizes)}")
+    return output

@@ -1,0 +1,136 @@
+"""Build a model out of parts. A Module finds its own parameters, wherever it keeps them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+from weakref import ref
+
+import numpy as np
+
+from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import Array, as_array
+
+
+class Parameter(Tensor):
+    """A tensor that a Module learns: a leaf that requires a gradient."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, data: Any, requires_grad: bool = True, name: str | None = None, dtype: Any = None
+    ) -> None:
+        super().__init__(data.numpy() if isinstance(data, Tensor) else data, False, name, dtype)
+        self.requires_grad = requires_grad
+
+
+class Buffer(Tensor):
+    """A tensor that a Module saves but does not learn, such as a running mean."""
+
+    __slots__ = ()
+
+
+class Module:
+    """Subclass this, keep layers and parameters as attributes, and write `forward`.
+
+    Attributes may be lists, tuples or dicts of them, and `super().__init__()` is optional.
+    """
+
+    training = True
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        """Compute the output. Call the module itself, not this method."""
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        """Run `forward`, noting in each new node that this module made it."""
+        recording, scope, tracer = MODE.get()
+        token = MODE.set((recording, (ref(self), type(self).__name__, scope), tracer))
+        try:
+            return self.forward(*inputs, **options)
+        finally:
+            MODE.reset(token)
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        """Every module and tensor inside this one, once each, with its dotted path."""
+        seen = set()
+        unvisited: list[tuple[str, Any]] = [("", self)]
+        while unvisited:
+            path, item = unvisited.pop()
+            if id(item) in seen or not isinstance(item, (Module, Tensor, list, tuple, dict)):
+                continue
+            seen.add(id(item))
+            if isinstance(item, (Module, Tensor)):
+                yield path, item
+            if not isinstance(item, Tensor):
+                inner = vars(item) if isinstance(item, Module) else item
+                pairs = list(inner.items() if isinstance(inner, dict) else enumerate(inner))
+                unvisited += [(f"{path}.{key}".lstrip("."), x) for key, x in pairs[::-1]]
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module, named "", and each one inside it, with its dotted path."""
+        return [(path, item) for path, item in self._members() if isinstance(item, Module)]
+
+    def named_parameters(self) -> list[tuple[str, Tensor]]:
+        """Each Parameter, frozen or not, and any other leaf that requires a gradient."""
+        return [(path, item) for path, item in self._members() if _is_parameter(item)]
+
+    def parameters(self) -> list[Tensor]:
+        """The tensors to hand to an optimiser."""
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def _state(self) -> dict[str, Tensor]:
+        return {path: x for path, x in self._members() if _is_parameter(x) or isinstance(x, Buffer)}
+
+    def zero_grad(self) -> None:
+        """Forget the parameters' gradients."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch statistics on, or off if `mode` is False."""
+        for _, module in self.named_modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Switch dropout off, and normalise with the running statistics."""
+        return self.train(False)
+
+    def state_dict(self) -> dict[str, Array]:
+        """A copy of every parameter and buffer, by name."""
+        return {path: tensor.numpy() for path, tensor in self._state().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Set every parameter and buffer. If anything does not fit, nothing changes."""
+        tensors = self._state()
+        arrays = {path: as_array(value) for path, value in state.items()}
+        problems = [f"{path} is missing" for path in tensors if path not in arrays]
+        for path, array in arrays.items():
+            if path not in tensors:
+                problems.append(f"{path} is not in the model")
+            elif array.shape != tensors[path].shape:
+                problems.append(f"{path} has shape {array.shape}, not {tensors[path].shape}")
+            elif array.dtype.kind == "f" and tensors[path].dtype.kind != "f":
+                problems.append(f"{path} holds {array.dtype}, not {tensors[path].dtype}")
+        if problems:
+            raise ValueError(f"This does not fit {type(self).__name__}: {'; '.join(problems)}.")
+        for path, tensor in tensors.items():
+            tensor.data = arrays[path]
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert the parameters and buffers in place, so that the model computes in `dtype`."""
+        if np.dtype(dtype).kind != "f":
+            raise TypeError(f"Weights must be floating-point numbers, not {np.dtype(dtype)}.")
+        for tensor in self._state().values():
+            if tensor.dtype.kind == "f":
+                tensor._assign(tensor._value.astype(dtype))
+                tensor.grad = tensor.grad
+        return self
+
+
+def _is_parameter(item: Any) -> bool:
+    if not isinstance(item, Tensor):
+        return False
+    return isinstance(item, Parameter) or (item.requires_grad and item.op is None)

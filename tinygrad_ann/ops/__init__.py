@@ -1,0 +1,71 @@
+"""The operations. Each is written once, with its derivative, and works on plain arrays too."""
+
+from tinygrad_ann.ops.activations import log_softmax, rbf, relu, sigmoid, softmax, softplus, tanh
+from tinygrad_ann.ops.arithmetic import (
+    add,
+    divide,
+    exp,
+    log,
+    maximum,
+    multiply,
+    negative,
+    power,
+    sqrt,
+    subtract,
+    where,
+)
+from tinygrad_ann.ops.linalg import linear, matmul
+from tinygrad_ann.ops.logic import (
+    equal,
+    greater,
+    greater_equal,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    not_equal,
+)
+from tinygrad_ann.ops.reductions import max, mean, sum
+from tinygrad_ann.ops.shapes import astype, broadcast_to, reshape, stack, swapaxes, transpose
+
+__all__ = [
+    "add",
+    "astype",
+    "broadcast_to",
+    "divide",
+    "equal",
+    "exp",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "linear",
+    "log",
+    "log_softmax",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "multiply",
+    "negative",
+    "not_equal",
+    "power",
+    "rbf",
+    "relu",
+    "reshape",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "sqrt",
+    "stack",
+    "subtract",
+    "sum",
+    "swapaxes",
+    "tanh",
+    "transpose",
+    "where",
+]

@@ -1,0 +1,5 @@
+"""Optimisers and learning-rate schedules."""
+
+from tinygrad_ann.optim.optimizer import Optimizer
+
+__all__ = ["Optimizer"]

@@ -1,0 +1,1 @@
+"""Fit a model, predict with it, and save it."""
