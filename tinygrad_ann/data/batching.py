@@ -22,8 +22,8 @@ def batches(
     """
     if batch_size is None:
         batch_size = DEFAULT_BATCH_SIZE
-        if arrays and isinstance(arrays[-1], int | np.integer):
-            arrays, batch_size = arrays[:-1], int(arrays[-1])
+        if arrays and isinstance(last := arrays[-1], (int, np.integer)):
+            arrays, batch_size = arrays[:-1], int(last)
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:
         raise ValueError(f"batch_size must be a whole number of at least 1, not {batch_size!r}")
 

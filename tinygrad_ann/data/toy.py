@@ -25,7 +25,7 @@ def xor() -> Split:
 def moons(n: int = 200, noise: float = 0.1, *, seed: int | None = None) -> Split:
     """Two interleaved half circles; `noise` is the standard deviation added to each point."""
 
-    def curve(along: NDArray[Any], label: NDArray[Any]) -> NDArray[Any]:
+    def curve(along: NDArray[Any], label: NDArray[Any]) -> Any:
         arc = np.exp(1j * np.pi * along)
         return np.where(label == 0, arc, 1 + 0.5j - arc)
 
@@ -35,7 +35,7 @@ def moons(n: int = 200, noise: float = 0.1, *, seed: int | None = None) -> Split
 def circles(n: int = 200, noise: float = 0.1, *, seed: int | None = None) -> Split:
     """A ring of radius 1 (label 0) around a ring of radius 0.5 (label 1)."""
 
-    def curve(along: NDArray[Any], label: NDArray[Any]) -> NDArray[Any]:
+    def curve(along: NDArray[Any], label: NDArray[Any]) -> Any:
         return np.where(label == 0, 1, 0.5) * np.exp(2j * np.pi * along)
 
     return _scatter(curve, n, 2, noise, seed)
@@ -46,10 +46,10 @@ def spiral(
 ) -> Split:
     """One arm per class, each making a full turn on its way out to radius 1."""
 
-    def curve(along: NDArray[Any], label: NDArray[Any]) -> NDArray[Any]:
+    def curve(along: NDArray[Any], label: NDArray[Any]) -> Any:
         radius = 0.1 + 0.9 * along
         turns = along + label / classes
-        return np.asarray(radius * np.exp(2j * np.pi * turns))
+        return radius * np.exp(2j * np.pi * turns)
 
     return _scatter(curve, n, classes, noise, seed)
 

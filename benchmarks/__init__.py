@@ -1,0 +1,1 @@
+"""Time tinygrad_ann against its peers: run `python -m benchmarks --help`."""
