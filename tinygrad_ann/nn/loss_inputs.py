@@ -1,0 +1,146 @@
+"""Prepare what a loss is given: match the target to the prediction, and check its values.
+
+A check on values is a primitive, so that a compiled step repeats it on every batch.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive
+from tinygrad_ann.engine.values import Operand, Shape, Value, as_array
+from tinygrad_ann.ops.shapes import astype, reshape, stack
+
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+
+
+def as_operand(x: Operand) -> Operand:
+    """A Tensor or an array. A list of Tensors, such as the outputs of a Neuron, is stacked."""
+    if type(x) is np.ndarray or is_tensor(x):
+        return x
+    return stack(map(as_operand, x)) if _holds_tensor(x) else as_array(x)
+
+
+def _holds_tensor(x: Operand) -> bool:
+    return any(map(_holds_tensor, x)) if isinstance(x, (list, tuple)) else is_tensor(x)
+
+
+def as_prediction(loss: str, prediction: Operand, reduction: Reduction) -> Operand:
+    """`prediction` as floating-point numbers that can be reduced as asked."""
+    if not isinstance(reduction, str) or reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+    prediction = as_operand(prediction)
+    if 0 in prediction.shape and reduction == "mean":
+        raise ValueError(f"{loss} cannot average an empty prediction, of shape {prediction.shape}.")
+    return prediction if prediction.dtype.kind == "f" else astype(prediction, np.float64)
+
+
+def lines_up(a: Shape, b: Shape) -> bool:
+    """Whether two shapes are equal, apart from last axes of length 1, as (n, 1) and (n,) are."""
+    shorter, longer = sorted((a, b), key=len)
+    return longer == shorter + (1,) * (len(longer) - len(shorter))
+
+
+def matched(loss: str, prediction: Operand, target: Operand) -> Operand:
+    """`target` in the shape and dtype of `prediction`, without any broadcasting."""
+    target = as_operand(target)
+    if target.shape != prediction.shape:
+        if not lines_up(prediction.shape, target.shape):
+            raise ValueError(
+                f"{loss} needs one target for each predicted number, but the prediction has shape "
+                f"{prediction.shape} and the target {target.shape}. Reshape one of them, or use "
+                "cross_entropy if the targets are class labels."
+            )
+        target = reshape(target, prediction.shape)
+    return in_dtype_of(prediction, target)
+
+
+def in_dtype_of(prediction: Operand, x: Operand) -> Operand:
+    """`x`, converted only if it has to be."""
+    return x if x.dtype == prediction.dtype else astype(x, prediction.dtype)
+
+
+def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None = None) -> Operand:
+    """`target` as one class number for each row of `scores`."""
+    rows = scores.shape[:-1]
+    if target.shape != rows:
+        if not lines_up(rows, target.shape):
+            raise ValueError(
+                f"{loss} got a prediction of shape {scores.shape} and a target of shape "
+                f"{target.shape}. Classes lie on the prediction's last axis, so it needs labels "
+                f"of shape {rows}, or a target of the prediction's own shape."
+            )
+        target = reshape(target, rows)
+    labels = _check_labels(target, classes=scores.shape[-1], ignored=ignored)
+    if is_tensor(labels):
+        labels.name = target.name
+    return labels
+
+
+def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
+    target = np.asarray(target)
+    if target.dtype.kind != "f":
+        labels = target.astype(np.intp, copy=False)
+        # Read without its sign, a negative label is a huge one, so one maximum finds both faults.
+        if np.maximum.reduce(labels.view(np.uintp), None, initial=0) < classes:
+            return labels
+    right = ((target >= 0) & (target < classes) & (target == np.floor(target))) | (
+        target == ignored
+    )
+    if not right.all():
+        raise ValueError(
+            f"The label {target[~right][0]} is not one of the prediction's {classes} classes. "
+            f"Labels are whole numbers from 0 to {classes - 1}: renumber them, or give the model "
+            "one output for each class."
+        )
+    return target.astype(np.intp)
+
+
+def _fractions_forward(x: Value, what: str, fix: str) -> Value:
+    outside = np.asarray((x < 0) | (x > 1))
+    if outside.any():
+        raise ValueError(f"{what} must lie between 0 and 1, but one is {x[outside][0]}. {fix}")
+    return x
+
+
+def _distribution_forward(x: Value) -> Value:
+    totals = np.asarray(np.add.reduce(x, -1))
+    wrong = (np.abs(totals - 1) > 0.05) | np.any(x < 0, -1)  # leaves room for rounded figures
+    if wrong.any():
+        row = np.array2string(x[wrong][0], threshold=10)
+        raise ValueError(
+            f"A target of the prediction's shape, {x.shape}, must hold probabilities that sum to 1 "
+            f"along the last axis, but one row is {row}. Divide each row by its sum, or use "
+            "binary_cross_entropy_with_logits if each output answers a yes-or-no question."
+        )
+    return x
+
+
+def _signs_forward(target: Value) -> Value:
+    wrong = np.asarray((target != 0) & (np.abs(target) != 1))
+    if wrong.any():
+        raise ValueError(
+            f"With one score for each target, hinge_loss needs targets of -1 (or 0) and 1, but one "
+            f"is {target[wrong][0]}. For more classes, give the model one output for each."
+        )
+    return target - (target == 0)
+
+
+def _weights_forward(weight: Value) -> Value:
+    wrong = np.asarray(~np.isfinite(weight) | (weight < 0))
+    if wrong.any():
+        raise ValueError(f"Weights must be finite and not negative, but one is {weight[wrong][0]}.")
+    return weight
+
+
+_check_labels: Operation = primitive("check_labels", _labels_forward, None)
+check_fractions: Operation = primitive(
+    "check_fractions", _fractions_forward, lambda g, y, x, what, fix: g
+)
+check_distribution: Operation = primitive(
+    "check_distribution", _distribution_forward, lambda g, y, x: g
+)
+check_weights: Operation = primitive("check_weights", _weights_forward, lambda g, y, x: g)
+as_signs: Operation = primitive("signs", _signs_forward, None)
