@@ -1,0 +1,90 @@
+"""Build Graphviz labels out of text, cells and tables. Users' text always stays text."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable
+from typing import Any
+
+import graphviz
+
+from viz import theme
+
+
+def escape(raw: str) -> str:
+    """`raw` in a form that a Graphviz HTML label shows exactly as typed."""
+    # Graphviz expands \N and its kin even here, and some versions choke on a bare bracket.
+    return html.escape(printable(raw)).replace("\\", "\\\\").replace("]", "&#93;")
+
+
+def printable(raw: str) -> str:
+    """`raw` with the characters that XML forbids, or that would break a line, spelt out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in raw)
+
+
+def text(raw: str, colour: str = theme.INK, size: int = theme.SMALL, bold: bool = False) -> str:
+    """One run of plain text, escaped. Runs can be joined with +."""
+    if not raw:
+        return ""  # an empty element is a syntax error
+    content = f"<b>{escape(raw)}</b>" if bold else escape(raw)
+    return f'<font color="{colour}" point-size="{size}">{content}</font>'
+
+
+def cell(content: str = "", **attributes: object) -> str:
+    """A table cell that holds runs of `text`, or one `table`."""
+    return f"<td{_attributes(attributes)}>{content}</td>"
+
+
+def row(*cells: str) -> str:
+    """A table row of `cell`s."""
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+def line(content: str = "", **attributes: object) -> str:
+    """A table row with a single cell."""
+    return row(cell(content, **attributes))
+
+
+def table(rows: Iterable[str], **attributes: object) -> str:
+    """A table of `row`s, with no border or spacing unless `attributes` ask for it."""
+    plain = {"border": 0, "cellspacing": 0, "cellpadding": 0}
+    return f"<table{_attributes(plain | attributes)}>{''.join(rows)}</table>"
+
+
+def label(content: str) -> str:
+    """Runs of `text`, or a `table`, as the value of a `label` attribute."""
+    return f"<{content}>"
+
+
+def two_tone(top: str, bottom: str, share: float) -> str:
+    """A `fillcolor` whose upper `share` is `top`."""
+    return f"{top};{share:.3f}:{bottom}"
+
+
+def digraph(name: str, **attributes: object) -> Any:
+    """An empty `graphviz.Digraph` in the house style, with these graph `attributes`."""
+    return graphviz.Digraph(
+        name,
+        graph_attr=strings(bgcolor=theme.PAPER, pad=0.22, fontname=theme.FONT)
+        | strings(**attributes),
+        node_attr=strings(
+            shape="box",
+            style="rounded,filled",
+            gradientangle=270,
+            color=theme.OUTLINE,
+            margin="0.11,0.055",
+            width=0,
+            height=0,
+            fontname=theme.FONT,
+        ),
+        edge_attr=strings(color=theme.GRADIENT_LINE, arrowsize=0.6, fontname=theme.FONT),
+    )
+
+
+def strings(**attributes: object) -> dict[str, str]:
+    """Attributes as the `graphviz` package wants them: all strings."""
+    return {key: str(value) for key, value in attributes.items()}
+
+
+def _attributes(attributes: dict[str, object]) -> str:
+    return "".join(f' {key}="{value}"' for key, value in attributes.items())
