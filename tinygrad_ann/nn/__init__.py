@@ -1,6 +1,52 @@
 """Neurons, layers and losses."""
 
-from tinygrad_ann.nn.dense import Linear
+from tinygrad_ann.nn.activations import (
+    ELU,
+    GELU,
+    RBF,
+    Identity,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from tinygrad_ann.nn.dense import MLP, Layer, Linear, Neuron
+from tinygrad_ann.nn.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    mse_loss,
+)
 from tinygrad_ann.nn.module import Buffer, Module, Parameter
+from tinygrad_ann.nn.sequential import Sequential
 
-__all__ = ["Buffer", "Linear", "Module", "Parameter"]
+__all__ = [
+    "Module",
+    "Parameter",
+    "Buffer",
+    "Sequential",
+    "Neuron",
+    "Layer",
+    "MLP",
+    "Linear",
+    "Identity",
+    "ReLU",
+    "Tanh",
+    "Sigmoid",
+    "Softplus",
+    "RBF",
+    "LeakyReLU",
+    "ELU",
+    "GELU",
+    "SiLU",
+    "Softmax",
+    "LogSoftmax",
+    "mse_loss",
+    "cross_entropy",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+]

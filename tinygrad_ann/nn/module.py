@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 from weakref import ref
@@ -31,6 +32,13 @@ class Buffer(Tensor):
     __slots__ = ()
 
 
+class InputError(ValueError):
+    """A layer was given something that it cannot use. The message says which layer."""
+
+    culprit = 0  # the layer's id: the error may be pickled, and must not take the model along
+    problem = ""
+
+
 class Module:
     """Subclass this, keep layers and parameters as attributes, and write `forward`.
 
@@ -49,8 +57,40 @@ class Module:
         token = MODE.set((recording, (ref(self), type(self).__name__, scope), tracer))
         try:
             return self.forward(*inputs, **options)
+        except InputError as error:
+            for path, module in self.named_modules()[1:]:
+                if id(module) == error.culprit:  # the outermost module has the last word
+                    error.args = (f"In {type(self).__name__}.{path}, {error.problem}",)
+            raise
         finally:
             MODE.reset(token)
+
+    def _expected(self, wanted: str, got: object, fix: str = "") -> InputError:
+        """The error for an input that does not fit. `got` is its shape, or words."""
+        got = f"shape {got}" if isinstance(got, tuple) else got
+        error = InputError(f"{self._heading()} expected {wanted}, but got {got}. {fix}".strip())
+        error.culprit, error.problem = id(self), str(error)
+        return error
+
+    def _heading(self) -> str:
+        """The call that would build this module, as far as its attributes tell."""
+        arguments = []
+        for name, parameter in list(inspect.signature(type(self).__init__).parameters.items())[1:]:
+            value = getattr(self, name, [])
+            if parameter.default is True and not isinstance(value, (bool, list)):
+                value = value is not None  # `bias=True` is kept as the bias itself
+            value = getattr(value, "__name__", value)
+            if value is None or isinstance(value, (int, float, str)) or _is_sizes(value):
+                if parameter.default is parameter.empty:
+                    arguments.append(repr(value))
+                elif value not in (parameter.default, (parameter.default,) * 2):
+                    arguments.append(f"{name}={value!r}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    def __repr__(self) -> str:
+        """This module, and each one inside it on a line of its own."""
+        inner = (f"  {path}: {module._heading()}" for path, module in self.named_modules()[1:])
+        return "\n".join([self._heading(), *inner])
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Every module and tensor inside this one, once each, with its dotted path."""
@@ -134,3 +174,7 @@ def _is_parameter(item: Any) -> bool:
     if not isinstance(item, Tensor):
         return False
     return isinstance(item, Parameter) or (item.requires_grad and item.op is None)
+
+
+def _is_sizes(value: Any) -> bool:
+    return isinstance(value, tuple) and all(isinstance(size, int) for size in value)

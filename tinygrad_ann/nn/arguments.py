@@ -1,0 +1,55 @@
+"""Check what a layer is built with, and convert what it is called with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_ann import ops
+from tinygrad_ann.engine.primitive import constant, is_tensor
+from tinygrad_ann.engine.values import Operand, as_array, as_value
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """`value`, checked to be a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def per_axis(name: str, value: Any, axes: int, least: int = 1) -> tuple[int, ...]:
+    """One count for each axis, from a single count or a sequence of them."""
+    values = value if isinstance(value, (tuple, list)) else (value,) * axes
+    if len(values) != axes:
+        raise ValueError(f"{name} must be one number, or a tuple of {axes}, not {value!r}.")
+    return tuple(count(name, each, least) for each in values)
+
+
+def fraction(name: str, value: float) -> float:
+    """`value`, checked to lie between 0 and 1."""
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def as_operand(x: Any) -> Operand:
+    """A Tensor or an array, from either or from a list, which may hold Tensors."""
+    if isinstance(x, (list, tuple)) and _holds_tensor(x):
+        return ops.stack([as_operand(item) for item in x])
+    return x if is_tensor(x) else as_array(x)
+
+
+def in_dtype(x: Any, dtype: np.dtype[Any]) -> Operand:
+    """`x` as a Tensor of `dtype`, still joined to its graph if it has one."""
+    if not is_tensor(x):
+        x = as_operand(x)
+        if not is_tensor(x):
+            return constant(as_value(x, dtype))
+    return x if x.dtype == dtype else ops.astype(x, dtype)
+
+
+def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
+    return any(_holds_tensor(x) if isinstance(x, (list, tuple)) else is_tensor(x) for x in items)
