@@ -38,7 +38,7 @@ def dataset(name: str) -> tuple[Split, Split]:
         x = (signal + random.normal(size=(len(y), 28, 32))).astype(np.float32)
     else:
         length = {"sentences": 32, "fields": 8}[name]
-        x = random.integers(0, VOCABULARY // 10, (len(y), length)) * 10 + y[:, None]
+        x = random.choice(range(0, VOCABULARY, 50), (len(y), length)) + y[:, None]
     return (x[:3200], y[:3200]), (x[3200:], y[3200:])
 
 
