@@ -1,0 +1,193 @@
+"""Gather what `diagnose` reasons from: a graph's nodes, gradients, layers and their names."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tinygrad_ann.engine.backward import backpropagate
+from tinygrad_ann.engine.graph import ancestors
+from tinygrad_ann.engine.primitive import is_tensor
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import Operand, Value
+from tinygrad_ann.nn.module import Module, Parameter
+
+# Operations that move numbers about without changing them.
+REARRANGING = {"reshape", "transpose", "astype", "identity", "getitem"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One mistake: its `kind`, `where` it is, the `problem` that it causes, and the `fix`."""
+
+    kind: str
+    where: str
+    problem: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"[{self.kind}] {self.where}: {self.problem}\n  Fix: {self.fix}"
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One use of a weight, in a matrix product or a convolution."""
+
+    node: Tensor
+    weight: Tensor
+    position: int  # of the weight among the node's inputs; the other of the first two is the data
+
+    @property
+    def data(self) -> Operand:
+        """What the layer was applied to."""
+        return self.node._inputs[1 - self.position]
+
+    @property
+    def is_convolution(self) -> bool:
+        """Whether the units are channels."""
+        return op_name(self.node).startswith("conv")
+
+    def by_unit(self, value: Value) -> Value:
+        """An array laid out like the layer's input or output, as (observations, units)."""
+        value = np.atleast_2d(value if self.position else np.transpose(value))
+        value = np.moveaxis(value, 1 if self.is_convolution else -1, -1)
+        return value.reshape(-1, value.shape[-1])
+
+
+def op_name(x: Operand) -> str:
+    """The name of the operation that made `x`, or "" for a leaf or a plain value."""
+    return x.op.name if is_tensor(x) and x.op else ""
+
+
+def live_inputs(node: Tensor) -> list[Tensor]:
+    """The inputs that `node` sends a gradient to."""
+    return [node._inputs[position] for position in node._live]
+
+
+def before_rearranging(x: Operand) -> Operand:
+    """The tensor that the numbers in `x` were computed in."""
+    while op_name(x) in REARRANGING:
+        x = x._inputs[0]
+    return x
+
+
+def is_weight(x: Operand) -> bool:
+    """Whether `x` is a parameter, frozen or not, or a rearranged one."""
+    source = before_rearranging(x)
+    learned = is_tensor(source) and source.op is None and source.requires_grad
+    return learned or isinstance(source, Parameter)
+
+
+class Evidence:
+    """The pass that computed `loss`. Nothing here writes to a tensor."""
+
+    def __init__(self, loss: Tensor, model: Module | None) -> None:
+        self.loss, self.model = loss, model
+        self.nodes = ancestors([loss])
+        self.gradients = dict(backpropagate(loss, np.ones(loss.shape, loss.dtype)[()]))
+        self.consumers: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+        for node in self.nodes:
+            for x in live_inputs(node):
+                self.consumers[x].append(node)
+
+    @cached_property
+    def layers(self) -> dict[Tensor, Layer]:
+        """The layer that each node is, if it is one, oldest first."""
+        layers = {}
+        for node in self.nodes:
+            name = op_name(node)
+            if name in ("linear", "matmul") or name.startswith("conv"):
+                for position in (0, 1):  # the second wins, as data may require a gradient too
+                    x = node._inputs[position]
+                    if is_weight(x) and node._output.size and x.size:
+                        layers[node] = Layer(node, before_rearranging(x), position)
+        return layers
+
+    def layer_behind(self, x: Operand) -> Layer | None:
+        """The layer whose output is `x`, give or take a bias or another term added to it."""
+        terms = [x] if is_tensor(x) else []
+        for term in terms:
+            if term in self.layers:
+                return self.layers[term]
+            if op_name(term) == "add" and len(term._live) == 2 and len(terms) < 8:
+                terms += [part for part in live_inputs(term) if part.shape == x.shape]
+        return None
+
+    @cached_property
+    def next_layer(self) -> dict[Tensor, Layer]:
+        """For each node that leads into a layer, the nearest such layer."""
+        found: dict[Tensor, Layer] = {}
+        for node in reversed(self.nodes):
+            if layer := self.layers.get(node) or found.get(node):
+                found.update(dict.fromkeys(live_inputs(node), layer))
+        return found
+
+    def descendants(self, node: Tensor) -> list[Tensor]:
+        """`node` and everything computed from it, oldest first."""
+        found = {node: None}
+        for other in self.nodes:
+            if any(x in found for x in live_inputs(other)):
+                found[other] = None
+        return list(found)
+
+    def has_learned(self, nodes: Iterable[Tensor]) -> bool:
+        """Whether the loss would be clearly worse if these nodes were zero.
+
+        Trained networks have steep units and uneven gradients too. What tells them from stuck
+        ones, whatever the loss and its scale, is that their layers are of some use.
+        """
+        loss = self.loss._value.item()
+        without = self._replay({node: np.zeros_like(node._output) for node in nodes})
+        return not without <= loss + 0.25 * abs(loss)
+
+    def _replay(self, changes: Mapping[Tensor, Value]) -> float:
+        values = dict(changes)
+        for node in self.nodes:
+            if node.op and node not in values and any(x in values for x in live_inputs(node)):
+                inputs = list(node._seen)
+                for position in node._live:
+                    inputs[position] = values.get(node._inputs[position], inputs[position])
+                arguments = [inputs] if node.op.variadic else inputs
+                try:
+                    values[node] = node.op.forward(*arguments, **node._options)
+                except ValueError:  # an operation refuses the zeros, so they are no improvement
+                    return np.inf
+        return float(np.sum(values[self.loss]))
+
+    @cached_property
+    def _paths(self) -> dict[int, str]:
+        """The dotted path of each module and parameter, in the model or else in any that ran."""
+        models = {id(self.model): self.model}
+        for node in self.nodes if self.model is None else ():
+            scope = node._scope
+            while scope and scope[2]:
+                scope = scope[2]
+            if scope:
+                models[id(scope[0]())] = scope[0]()
+        return {
+            id(member): path
+            for model in models.values()
+            if model is not None
+            for path, member in model._members()
+        }
+
+    def name(self, x: Tensor) -> str:
+        """What to call a tensor in a message, such as "relu in layers.0 (Layer)"."""
+        if x.op is None:
+            label = self._paths.get(id(x)) or x.name
+            return label or f"the tensor of shape {x.shape}"
+        label = f"{x.name} ({x.op})" if x.name else x.op.name
+        if x._scope is not None:
+            module, kind, _ = x._scope
+            path = self._paths.get(id(module()))
+            return f"{label} in {path} ({kind})" if path else f"{label} in {kind}"
+        if x in self.layers:
+            return f"{label} with {self.name(self.layers[x].weight)}"
+        sources = [source for source in live_inputs(x) if source.name or source._scope]
+        if sources and not x.name:
+            return f"{label} after {self.name(sources[0])}"
+        return label
