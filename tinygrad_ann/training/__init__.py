@@ -1,1 +1,6 @@
 """Fit a model, predict with it, and save it."""
+
+from tinygrad_ann.training.evaluation import accuracy, predict
+from tinygrad_ann.training.loop import fit
+
+__all__ = ["fit", "predict", "accuracy"]

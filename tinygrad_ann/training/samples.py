@@ -1,0 +1,99 @@
+"""Take data as users have it, check it once, and hand it out a batch at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_ann.engine.primitive import value_of
+from tinygrad_ann.engine.values import Array, as_array
+
+_BLOCK_ELEMENTS = 2**17  # small enough to stay in the processor's cache
+
+
+class Samples:
+    """Finite numbers with one row per sample. An array is used where it lies, never copied whole.
+
+    `name` is what messages call it.
+    """
+
+    def __init__(self, data: Any, name: str) -> None:
+        self.sparse = hasattr(data, "tocsr")
+        self.values: Any = data.tocsr() if self.sparse else _numbers(value_of(data), name)
+        self.shape: tuple[int, ...] = self.values.shape
+        if not self.shape:
+            raise ValueError(f"{name} must have one row per sample, but is a single number.")
+        if 0 in self.shape:
+            raise ValueError(f"{name} is empty: its shape is {self.shape}.")
+        # take() beats indexing, but would copy the whole of a strided array for every batch.
+        self._packed = not self.sparse and self.values.flags.c_contiguous
+        if self.values.dtype.kind == "f":
+            self._refuse_non_finite(name)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def take(self, rows: Array) -> Array:
+        """A new array that holds these rows."""
+        return self._dense(self.values.take(rows, 0) if self._packed else self.values[rows])
+
+    def blocks(self, size: int | None = None) -> Iterator[Array]:
+        """The rows in order, `size` at a time, for reading only."""
+        size = size or max(1, _BLOCK_ELEMENTS // math.prod(self.shape[1:]))
+        for start in range(0, len(self), size):
+            yield self._dense(self.values[start : start + size])
+
+    def _dense(self, part: Any) -> Array:
+        dense: Array = part.toarray() if self.sparse else part
+        return dense
+
+    def _refuse_non_finite(self, name: str) -> None:
+        if self.sparse and np.isfinite(self.values.data).all():
+            return
+        start = 0
+        for block in self.blocks():
+            if not np.isfinite(block).all():
+                row, *rest = np.argwhere(~np.isfinite(block))[0].tolist()
+                what = "NaN" if np.isnan(block[row, *rest]) else "infinite"
+                raise ValueError(
+                    f"{name}{[start + row, *rest]} is {what}. "
+                    "Drop the rows with missing or infinite values, or fill them in."
+                )
+            start += len(block)
+
+
+def labelled(x: Any, y: Any, prefix: str = "") -> tuple[Samples, Samples]:
+    """Inputs and their targets, checked against each other."""
+    inputs, targets = Samples(x, f"{prefix}x"), Samples(y, f"{prefix}y")
+    if len(inputs) != len(targets):
+        raise ValueError(
+            f"{prefix}x has {len(inputs)} rows but {prefix}y has {len(targets)}: "
+            "they must have the same length, one row per sample."
+        )
+    return inputs, targets
+
+
+def positive_integer(value: Any, name: str) -> int:
+    """`value`, which must be a whole number of at least 1."""
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def _numbers(data: Any, name: str) -> Array:
+    if isinstance(data, np.ndarray) and data.dtype.kind in "fiub":
+        return as_array(data)
+    try:
+        array = np.asarray(data)
+        if array.dtype == object:  # a table whose columns differ in type, or have gaps
+            has_columns = hasattr(data, "iloc")
+            array = data.to_numpy(float, na_value=np.nan) if has_columns else array.astype(float)
+        return as_array(array)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must hold only numbers, in rows of one length. Encode text first, as in "
+            f"np.unique(labels, return_inverse=True), and pad ragged rows. ({error})"
+        ) from None
