@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Value
+from tinygrad_ann.optim.blocks import Block, lay_out
+from tinygrad_ann.optim.clipping import clip_factor
+from tinygrad_ann.optim.settings import (
+    LAYOUT_VERSION,
+    Limit,
+    Setting,
+    StateDict,
+    checked_arrays,
+    settings_of,
+    signature,
+    whole_number,
+)
 
 # State that decays is set to zero before it turns subnormal, which slows some processors greatly.
 FLUSH_EVERY = 16
@@ -20,20 +34,35 @@ def negligible(dtype: np.dtype[Any]) -> float:
 
 
 class Optimizer:
-    """Updates parameters from their gradients, by one pointwise formula."""
+    """Updates parameters from their gradients, by one formula.
+
+    A subclass names the arrays that it keeps for each parameter in `state_names`, and writes
+    `update` and `constants`. If `update` treats each element on its own, set `pointwise = True`
+    beside it, and small parameters are updated together.
+
+    A parameter that is frozen or has no gradient is skipped. With `max_grad_norm`, the update sees
+    gradients whose joint norm is at most that; `.grad` itself stays as it is.
+    """
 
     state_names: tuple[str, ...] = ()
+    pointwise = False
+    lr = Setting()
+    max_grad_norm = Limit()
+
+    def __init_subclass__(cls) -> None:
+        if "update" in vars(cls) and "pointwise" not in vars(cls):
+            cls.pointwise = False  # the parent's promise was about the parent's formula
 
     def __init__(
         self, params: Iterable[Tensor], lr: float, max_grad_norm: float | None = None
     ) -> None:
-        self.params = list(dict.fromkeys(params))
+        self.params = _checked_parameters(type(self).__name__, params)
         self.lr = lr
         self.max_grad_norm = max_grad_norm
-        self.steps = [0] * len(self.params)
-        self.state: list[tuple[Array, ...]] = [
-            tuple(np.zeros(p.shape, p.dtype) for _ in self.state_names) for p in self.params
-        ]
+        self.steps = [0] * len(self.params)  # how often each parameter has been updated
+        self._lay_out([()] * len(self.params))
+
+    # The formula
 
     def constants(self, step: Any, lr: Any) -> tuple[Any, ...]:
         """The numbers that `update` needs at a parameter's `step`-th update, counted from 1."""
@@ -41,21 +70,175 @@ class Optimizer:
 
     def update(self, w: Value, g: Value, *state_and_constants: Any) -> tuple[Value, ...]:
         """Return the new weight and state. It may change the state in place, but not `w` or `g`."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs an update method.")
+
+    # Training
 
     def zero_grad(self) -> None:
         """Forget the parameters' gradients."""
         for parameter in self.params:
-            parameter.grad = None
+            parameter._grad = None
 
-    def step(self) -> None:
-        """Update each parameter that has a gradient."""
-        for i, p in enumerate(self.params):
-            if p._grad is None or not p._requires_grad:
-                continue
-            self.steps[i] += 1
-            constants = self.constants(self.steps[i], self.lr)
-            p._assign(self.update(p._value, p._grad, *self.state[i], *constants)[0])
-            if self.steps[i] % FLUSH_EVERY == 0:
-                for state in self.state[i]:
-                    state *= np.abs(state) >= negligible(state.dtype)
+    def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
+        """Update each parameter that has a gradient.
+
+        A `closure` computes the loss. If given, it supplies the gradients, and its loss is returned.
+        """
+        loss = None if closure is None else self._evaluate(closure)
+        self._follow_dtypes()
+        grads = [p._grad if p._requires_grad else None for p in self.params]
+        if self.max_grad_norm is not None:
+            factor = float(clip_factor([g for g in grads if g is not None], self.max_grad_norm))
+            if factor != 1:
+                grads = [None if g is None else g * factor for g in grads]
+
+        due = [0 if g is None else done + 1 for g, done in zip(grads, self.steps, strict=True)]
+        for block in self._blocks:
+            for step, run in groupby(block.members, due.__getitem__):
+                if step:
+                    self._advance(block, list(run), grads, step)
+        return loss
+
+    def _advance(self, block: Block, run: list[int], grads: list[Value], step: int) -> None:
+        """Take the `step`-th step for a run of parameters that lie side by side in `block`."""
+        params = self.params
+        if len(run) == 1:
+            i = run[0]
+            weights = [self._updated(params[i]._value, grads[i], self._state[i], step)]
+        else:
+            w, g = block.join([params[i]._value for i in run]), block.join([grads[i] for i in run])
+            weights = block.split(self._updated(w, g, block.joined_state(run), step), run)
+        for i, weight in zip(run, weights):
+            params[i]._assign(weight)
+            self.steps[i] = step
+
+    def _updated(self, w: Value, g: Value, state: Sequence[Array], step: int) -> Value:
+        """Apply the formula: return the new weight, and leave the new state in `state`."""
+        result = self.update(w, g, *state, *self.constants(step, self.lr))
+        if type(result) is not tuple or len(result) != 1 + len(state):
+            names = ", ".join(("w", *self.state_names))
+            raise TypeError(f"{type(self).__name__}.update must return the tuple ({names},).")
+        new = result[0]
+        if np.shape(new) != w.shape:
+            raise ValueError(
+                f"{type(self).__name__}.update made a weight of shape {w.shape} {np.shape(new)}."
+            )
+        if type(new) is not type(w) or new.dtype is not w.dtype or any(new is s for s in state):
+            new = np.array(new, w.dtype)[()]
+        replaced = [(old, np.array(now)) for old, now in zip(state, result[1:]) if now is not old]
+        for old, now in replaced:
+            old[...] = now
+        if step % FLUSH_EVERY == 0:
+            for array in state:
+                array *= np.abs(array) >= negligible(array.dtype)
+        return new
+
+    def _evaluate(self, closure: Callable[[], Tensor]) -> Tensor:
+        """The closure's loss, with fresh gradients, whether or not it calls `backward` itself."""
+        self.zero_grad()
+        with using(recording=True):
+            loss = closure()
+            if not isinstance(loss, Tensor):
+                raise TypeError(f"The closure must return the loss as a Tensor, not {loss!r}.")
+            if all(p._grad is None for p in self.params):
+                loss.backward()
+        return loss
+
+    # State
+
+    @property
+    def state(self) -> list[tuple[Array, ...]]:
+        """For each parameter, the arrays named by `state_names`, in its shape and dtype."""
+        self._follow_dtypes()
+        return self._state
+
+    def _follow_dtypes(self) -> None:
+        if [p._value.dtype for p in self.params] != self._dtypes:  # as after `model.astype`
+            self._lay_out(self._state)
+
+    def _lay_out(self, old_state: Sequence[Sequence[Array]]) -> None:
+        if any(p.dtype == np.float16 for p in self.params):
+            raise TypeError(
+                "float16 weights are too coarse to train: small updates would round to nothing. "
+                "Train in float32, with model.astype(np.float32), and convert afterwards."
+            )
+        self._dtypes = [p.dtype for p in self.params]
+        self._blocks = lay_out(self.params, len(self.state_names), self.pointwise)
+        views = {i: block.state_of(i) for block in self._blocks for i in block.members}
+        self._state = [views[i] for i in range(len(self.params))]
+        for arrays, old_arrays in zip(self._state, old_state, strict=True):
+            for array, old in zip(arrays, old_arrays):
+                array[...] = old
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_blocks"}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._dtypes = []  # copying parts the state from its blocks: lay it out again at first use
+
+    def _named_state(self) -> dict[str, Array]:
+        return {
+            f"{name}.{i}": array
+            for i, arrays in enumerate(self.state)
+            for name, array in zip(self.state_names, arrays)
+        }
+
+    def state_dict(self) -> StateDict:
+        """A copy of the hyperparameters, step counts and state, as a flat dict."""
+        return {
+            signature(self): LAYOUT_VERSION,
+            **{name: kind.saved(getattr(self, name)) for name, kind in settings_of(self).items()},
+            "steps": np.array(self.steps, np.int64),
+            **{key: array.copy() for key, array in self._named_state().items()},
+        }
+
+    def _saved_shapes(self) -> dict[str, tuple[int | None, ...]]:
+        return {key: np.shape(value) for key, value in self.state_dict().items()}
+
+    def check_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Raise the error that `load_state_dict` would, if any, and change nothing."""
+        arrays = checked_arrays(self, state, self._saved_shapes())
+        for name, kind in settings_of(self).items():
+            kind.checked(arrays[name].tolist())
+        for count in arrays["steps"].tolist():
+            whole_number("A step count", count, least=0)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from a `state_dict`. If anything does not fit, nothing changes."""
+        self.check_state_dict(state)
+        for name in settings_of(self):
+            setattr(self, name, np.asarray(state[name]).tolist())
+        self.steps[:] = map(int, state["steps"])
+        for key, array in self._named_state().items():
+            array[...] = state[key]
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in settings_of(self))
+        return f"{type(self).__name__}({settings})"
+
+
+def _checked_parameters(optimizer: str, params: Iterable[Tensor]) -> list[Tensor]:
+    """The parameters as a list, each once."""
+    if isinstance(params, (Tensor, Mapping, set, frozenset)) or not isinstance(params, Iterable):
+        raise TypeError(
+            f"{optimizer} needs a list of tensors, not a {type(params).__name__}: "
+            "pass model.parameters(), or [w, b]."
+        )
+    listed = list(params)
+    if not listed:
+        raise ValueError(f"{optimizer} got no parameters. Keep the model's layers as attributes.")
+    for i, p in enumerate(listed):
+        if isinstance(p, Mapping):
+            raise TypeError("There are no parameter groups: make one optimiser for each group.")
+        if not isinstance(p, Tensor):
+            raise TypeError(
+                f"{optimizer} updates tensors, but item {i} is a {type(p).__name__}: "
+                "pass model.parameters(), or tensors made with requires_grad=True."
+            )
+        if p.op is not None:
+            raise ValueError(
+                f"Parameter {i} is the result of {p.op}, so updating it would not last. "
+                "Make it a leaf: Tensor(value.numpy(), requires_grad=True)."
+            )
+    return list(dict.fromkeys(listed))

@@ -1,0 +1,147 @@
+"""Declare a hyperparameter once, and have it checked whenever it is set, saved or loaded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from tinygrad_ann.engine.values import Array
+
+StateDict: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+# What a saved state means. A release that changes the meaning must raise this, and read both.
+LAYOUT_VERSION = 1
+
+
+def number(name: str, value: Any, below: float = math.inf, positive: bool = False) -> float:
+    """`value` as a Python float, which never widens a float32 weight, if 0 ≤ value < `below`."""
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value.item()
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not 0 <= float(value) < below or (positive and not value):
+        lower = "above 0" if positive else "at least 0"
+        upper = f"below {below}" if below < math.inf else "finite"
+        raise ValueError(f"{name} must be {lower} and {upper}, not {value}.")
+    return float(value)
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as a Python int, if it is whole and not below `least`."""
+    if number(name, value) % 1 or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value}.")
+    return int(value)
+
+
+class BaseSetting(Generic[T]):
+    """An attribute that passes through `checked` when it is set. Reading it costs nothing."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, owner: Any, value: T) -> None:
+        vars(owner)[self.name] = self.checked(value)
+
+    if TYPE_CHECKING:
+
+        def __get__(self, owner: Any, kind: type | None = None) -> T: ...
+
+    def checked(self, value: Any) -> T:
+        """`value` in its standard form, or an error."""
+        raise NotImplementedError
+
+    def saved(self, value: T) -> Any:
+        """`value` as a number or an array that `checked` turns back."""
+        return value
+
+
+class Setting(BaseSetting[float]):
+    """A hyperparameter of an optimiser, declared in its class as `momentum = Setting(below=1)`.
+
+    It must be at least 0, or above 0 if `positive`. It is saved with the optimiser's state.
+    """
+
+    def __init__(self, below: float = math.inf, positive: bool = False) -> None:
+        self.below, self.positive = below, positive
+
+    def checked(self, value: Any) -> float:
+        """`value` as a float within the bounds."""
+        return number(self.name, value, self.below, self.positive)
+
+
+class Count(BaseSetting[int]):
+    """A whole number from 1 up."""
+
+    def checked(self, value: Any) -> int:
+        """`value` as an int."""
+        return whole_number(self.name, value)
+
+
+class Switch(BaseSetting[bool]):
+    """True or False."""
+
+    def checked(self, value: Any) -> bool:
+        """`value` as a bool."""
+        if value not in (True, False):
+            raise ValueError(f"{self.name} must be True or False, not {value!r}.")
+        return bool(value)
+
+
+class Limit(BaseSetting[float | None]):
+    """A positive bound, or None for no bound, which is saved as infinity."""
+
+    def checked(self, value: Any) -> float | None:
+        """`value` as a float or None."""
+        unlimited = value is None or value == math.inf
+        return None if unlimited else number(self.name, value, positive=True)
+
+    def saved(self, value: float | None) -> float:
+        """Infinity for None."""
+        return math.inf if value is None else value
+
+
+def settings_of(owner: Any) -> dict[str, BaseSetting[Any]]:
+    """The settings that the class of `owner` declares or inherits."""
+    members = {name: x for kind in type(owner).__mro__[::-1] for name, x in vars(kind).items()}
+    return {name: x for name, x in members.items() if isinstance(x, BaseSetting)}
+
+
+def signature(owner: Any) -> str:
+    """The key by which a saved state tells which class wrote it."""
+    return f"version.{type(owner).__name__}"
+
+
+def checked_arrays(
+    owner: Any, state: Mapping[str, Any], shapes: Mapping[str, tuple[int | None, ...]]
+) -> dict[str, Array]:
+    """`state` as arrays, if `owner` wrote it with exactly these shapes. None is any length."""
+    name = type(owner).__name__
+    if not isinstance(state, Mapping):
+        raise TypeError(f"{name} loads what .state_dict() returns, not a {type(state).__name__}.")
+    if signature(owner) not in state:
+        writers = [key.partition(".")[2] for key in map(str, state) if key.startswith("version.")]
+        writer = writers[0] if writers else "no optimiser or schedule of this library"
+        raise ValueError(f"This state does not fit {name}: it was saved by {writer}.")
+    arrays = {key: np.asarray(value) for key, value in state.items()}
+    if arrays[signature(owner)].tolist() != LAYOUT_VERSION:
+        raise ValueError(f"This state of {name} comes from a later release: upgrade to load it.")
+
+    problems = [f"{key} is missing" for key in shapes if key not in arrays]
+    for key, array in arrays.items():
+        if key not in shapes:
+            problems.append(f"{key} is not expected")
+        elif array.dtype.kind not in "fiub":
+            problems.append(f"{key} does not hold numbers")
+        elif array.ndim != len(shapes[key]) or any(
+            wanted not in (None, length) for wanted, length in zip(shapes[key], array.shape)
+        ):
+            problems.append(f"{key} has shape {array.shape}, not {shapes[key]}")
+    if problems:
+        more = f", and {len(problems) - 6} more" if len(problems) > 6 else ""
+        raise ValueError(f"This state does not fit {name}: {'; '.join(problems[:6])}{more}.")
+    return arrays
