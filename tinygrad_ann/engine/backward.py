@@ -11,6 +11,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import float64, ndarray
 
 from tinygrad_ann.engine import release
 from tinygrad_ann.engine.mode import MODE
@@ -42,7 +43,7 @@ def backward(root: Tensor, gradient: Any = None) -> None:
             leaves.append((tensor, grad))
         else:
             tensor._grad, tensor._grad_shared = grad, True
-            if type(grad) is np.ndarray or type(tensor._seen[0]) is np.ndarray:
+            if type(grad) is ndarray or type(tensor._seen[0]) is ndarray:
                 heavy.append(tensor)
     for leaf, grad in leaves:  # last of all, so that a pass that fails adds nothing
         if leaf._requires_grad:
@@ -74,26 +75,28 @@ def backpropagate(
         if pieces and node in pieces:
             assembled = assemble(pieces.pop(node), node.shape)
             grad = assembled if grad is None else grad + assembled
+        if not node._live and node.op is not None:
+            raise release.error(node)
         yield node, grad
 
         output, inputs = node._output, node._seen
         if differentiable and node._live:
             output, inputs = as_seen(node, output), inputs_as_seen(node)
-        elif node.op is not None and not node._live:
-            raise release.error(node)
         for position in node._live:
             x = node._inputs[position]
             if within is not None and x not in within:
                 continue
-            age = -x._born
-            if age not in waiting:
-                waiting[age] = x
-                heappush(youngest_first, age)
             part = contribution(node, position, grad, output, inputs)
             if type(part) is Piece:
                 pieces.setdefault(x, []).append(part)
+            elif x in sums:
+                sums[x] = sums[x] + part
+                continue
             else:
-                sums[x] = sums[x] + part if x in sums else part
+                sums[x] = part
+            if (age := -x._born) not in waiting:
+                waiting[age] = x
+                heappush(youngest_first, age)
 
 
 def contribution(
@@ -106,11 +109,13 @@ def contribution(
     op: Any = node.op
     if op.variadic:
         part = op.rules[0](grad, output, inputs, position, **node._options)
+    elif len(inputs) == 2 and not node._options:  # spelt out, the commonest call is much quicker
+        part = op.rules[position](grad, output, inputs[0], inputs[1])
     else:
         part = op.rules[position](grad, output, *inputs, **node._options)
 
     x = inputs[position]
-    if type(part) is type(x) is np.float64 and part == part:
+    if type(part) is type(x) is float64 and part == part:
         return part  # a scalar that is not NaN needs none of what follows
     if type(part) is Piece:
         return part

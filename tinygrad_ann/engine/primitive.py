@@ -133,7 +133,7 @@ def primitive(
                 output = without_drift(output, values)
 
         if live:
-            return _new(Tensor)._become(output, op, inputs, values, options, live, scope)
+            return _new(Tensor)._become(output, op, inputs, (*values,), options, (*live,), scope)
         return _new(Tensor)._become(output)
 
     op = Primitive(name, forward, rules, kind, variadic, apply)
