@@ -13,12 +13,13 @@ from typing import Any
 from benchmarks.spec import Contender, Result, Results, Script, Workload
 
 SETTLE = 0.15  # seconds for the previous contender's threads to stop spinning
-KERNEL_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # these hold NumPy to an old kernel
+# These hold NumPy to an old kernel, and deny a checkout the bytecode that installed packages have.
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def python(*arguments: str, environment: dict[str, str] | None = None) -> subprocess.Popen[str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in KERNEL_OVERRIDES}
+    inherited = {name: value for name, value in os.environ.items() if name not in UNSET}
     return subprocess.Popen(
         [sys.executable, *arguments],
         cwd=Path(__file__).parents[1],
@@ -39,9 +40,9 @@ def busy_core() -> Iterator[None]:
             spinner.kill()
 
 
-def run_script(script: Script) -> dict[str, Any]:
+def run_script(script: Script, number: int) -> dict[str, Any]:
     start = time.perf_counter()
-    with python("-c", script.source) as process:
+    with python("-c", script.source, str(number)) as process:
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
@@ -67,6 +68,8 @@ def record(result: Result, reply: dict[str, Any]) -> None:
         result.seconds.append(reply["seconds"])
         if "memory" in reply:
             result.memory.append(reply["memory"])
+        if "epochs" in reply:
+            result.epochs.append(reply["epochs"])
 
 
 def measure(workload: Workload, rounds: int) -> Results:
@@ -76,11 +79,11 @@ def measure(workload: Workload, rounds: int) -> Results:
     def unfailed(name: str) -> list[tuple[str, Result]]:
         return [(case, row[name]) for case, row in results.items() if not row[name].error]
 
-    def turn(name: str, case: str, warm_up: bool) -> dict[str, Any]:
+    def turn(name: str, case: str, number: int) -> dict[str, Any]:
         contender = workload.contenders[name]
         if isinstance(contender, Script):
-            return run_script(contender)
-        if warm_up:
+            return run_script(contender, number)
+        if number == 0:
             task = {"module": contender.module, "task": workload.task}
             arguments = workload.cases[case] | contender.options
             return ask(workers[name], "prepare", case=case, arguments=arguments, **task)
@@ -97,7 +100,7 @@ def measure(workload: Workload, rounds: int) -> Results:
             for name in workload.contenders:
                 time.sleep(SETTLE)
                 for case, result in unfailed(name):
-                    record(result, turn(name, case, warm_up=number == 0))
+                    record(result, turn(name, case, number))
         for name, worker in workers.items():
             for case, result in unfailed(name):
                 record(result, ask(worker, "check", case=case))

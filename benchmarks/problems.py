@@ -56,18 +56,18 @@ def accuracy(logits: NDArray[Any], y: NDArray[Any]) -> float:
     return float(np.mean(predicted == y))
 
 
-def train_to_97(trial: Trial) -> dict[str, float]:
+def train_to_97(trial: Trial) -> dict[str, Any]:
     """Train an epoch at a time, testing after each."""
-    for _ in range(20):
+    for epoch in range(1, 21):
         trial.run()
         if (reached := trial.check()) >= 0.97:
-            return {"check": reached}
+            return {"check": reached, "epochs": epoch}
     raise RuntimeError(f"only {reached:.2%} after 20 epochs")
 
 
-def dense_weights(sizes: list[int]) -> list[Split]:
+def dense_weights(sizes: list[int], seed: int = 0) -> list[Split]:
     """He-initialised (weight, bias) pairs, so that no peer needs more epochs for a poor start."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     return [
         (random.normal(0, (2 / n_in) ** 0.5, (n_in, n_out)).astype("f4"), np.zeros(n_out, "f4"))
         for n_in, n_out in pairwise(sizes)

@@ -28,6 +28,7 @@ def table(rows: list[dict[str, str]]) -> str:
 def measured(workload: Workload, case: str, name: str, result: Result) -> dict[str, str]:
     row = {"case": case, "contender": name}
     row |= dict.fromkeys(["median", "range", "first call", "peak memory", workload.check], "")
+    row["epochs"] = ", ".join(map(str, result.epochs))
     if result.error:
         return row | {"median": "**failed**: " + result.error.splitlines()[0].replace("|", r"\|")}
     row["median"] = duration(median(result.seconds))

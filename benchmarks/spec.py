@@ -28,7 +28,8 @@ class Contender:
 class Script:
     """Python source, timed from the start of a new process to its end.
 
-    It may print a JSON object with `check`, and with its own `seconds` or `memory`.
+    Its argument is the round's number. It may print a JSON object with `check` and `epochs`, and
+    with its own `seconds` or `memory`.
     """
 
     source: str
@@ -78,6 +79,7 @@ class Result:
     seconds: list[float] = field(default_factory=list)
     memory: list[float] = field(default_factory=list)
     check: float | None = None
+    epochs: list[int] = field(default_factory=list)
     error: str | None = None
 
 

@@ -21,14 +21,16 @@ def both_thread_counts(name: str, module: str, **options: Any) -> dict[str, Cont
 def script(module: str, expression: str, one_thread: bool = False) -> Script:
     """A new process that prints `expression`, in which `c` is a contender's module."""
     return Script(
-        f"import json, os; os.environ.update({ONE_THREAD if one_thread else {}})\n"
+        f"import json, os, sys; os.environ.update({ONE_THREAD if one_thread else {}})\n"
         f"from benchmarks import problems; from benchmarks.contenders import {module} as c\n"
         f"print(json.dumps({expression}))"
     )
 
 
 def to_97(module: str, one_thread: bool = False, **options: Any) -> Script:
-    return script(module, f"problems.train_to_97(c.train(**{MNIST | options}))", one_thread)
+    # Luck decides between two epochs and three, so each round has another seed.
+    trial = f"c.train(**{MNIST | options}, seed=int(sys.argv[1]))"
+    return script(module, f"problems.train_to_97({trial})", one_thread)
 
 
 OURS = {"ours": Contender("ours")}
@@ -101,7 +103,8 @@ WORKLOADS = {
         targets=[Limit("ours", 0.05, beyond="numpy")],
     ),
     "process": Workload(
-        "A whole process: import, load MNIST, and train until the test accuracy is 97%.",
+        "A whole process: import, load MNIST, and train until the test accuracy is 97%. "
+        "Each round has its own seed.",
         contenders={
             "ours": to_97("ours"),
             "torch-1": to_97("with_torch", one_thread=True),

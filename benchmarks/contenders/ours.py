@@ -19,12 +19,13 @@ def train(
     rows: int | None = None,
     epochs: int = 1,
     per_step: bool = False,
+    seed: int = 0,
     way: str = "fit",
     exact: bool = False,
 ) -> Trial:
     """Train by `way`: fit, compile, or a user's own loop. `exact` checks weights, not accuracy."""
     (x, y), test = problems.training_data(data, rows)
-    tg.manual_seed(0)
+    tg.manual_seed(seed)
     network = problems.network(model, nn) if isinstance(model, str) else nn.MLP(model)
     optimizer = optim.Adam(network.parameters())
     loss = nn.binary_cross_entropy_with_logits if model[-1] == 1 else nn.cross_entropy

@@ -61,16 +61,17 @@ def train(
     rows: int | None = None,
     epochs: int = 1,
     per_step: bool = False,
+    seed: int = 0,
     scan: bool = False,
 ) -> Trial:
     (x, y), (x_test, y_test) = problems.training_data(data, rows)
     y = y.astype(np.int32)
     forward = lenet_forward if model == "lenet" else dense_forward
-    weights = lenet_weights() if model == "lenet" else problems.dense_weights(model)
+    weights = lenet_weights() if model == "lenet" else problems.dense_weights(model, seed)
     moments = [jax.tree.map(np.zeros_like, weights) for _ in range(2)]
     state = jax.tree.map(jnp.array, (weights, *moments, np.float32(0)))
     on_device = jax.device_put((x, y)) if scan else None
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
 
     @partial(jax.jit, donate_argnums=0)
     def step(state: Any, x: Any, y: Any) -> Any:

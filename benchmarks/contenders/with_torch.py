@@ -20,9 +20,9 @@ NUMPY_NAMES = {
 xp = SimpleNamespace(**vars(torch) | NUMPY_NAMES)
 
 
-def dense_network(sizes: list[int]) -> nn.Module:
+def dense_network(sizes: list[int], seed: int) -> nn.Module:
     layers = []
-    for weight, bias in problems.dense_weights(sizes):
+    for weight, bias in problems.dense_weights(sizes, seed):
         layer = nn.Linear(*weight.shape)
         layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
         layers += [layer, nn.ReLU(inplace=True)]
@@ -36,13 +36,14 @@ def train(
     rows: int | None = None,
     epochs: int = 1,
     per_step: bool = False,
+    seed: int = 0,
     channels_last: bool = False,
 ) -> Trial:
     training, (x_test, y_test) = problems.training_data(data, rows)
     x, y = map(torch.from_numpy, training)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     named = isinstance(model, str)
-    network = problems.network(model, nn, batch_first=True) if named else dense_network(model)
+    network = problems.network(model, nn, batch_first=True) if named else dense_network(model, seed)
     if channels_last:
         network.to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
