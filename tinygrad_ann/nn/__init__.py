@@ -14,6 +14,15 @@ from tinygrad_ann.nn.activations import (
     Softplus,
     Tanh,
 )
+from tinygrad_ann.nn.convolution import (
+    AvgPool1d,
+    AvgPool2d,
+    Conv1d,
+    Conv2d,
+    Flatten,
+    MaxPool1d,
+    MaxPool2d,
+)
 from tinygrad_ann.nn.dense import MLP, Layer, Linear, Neuron
 from tinygrad_ann.nn.losses import (
     binary_cross_entropy,
@@ -45,6 +54,13 @@ __all__ = [
     "SiLU",
     "Softmax",
     "LogSoftmax",
+    "Conv1d",
+    "Conv2d",
+    "MaxPool1d",
+    "MaxPool2d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "Flatten",
     "mse_loss",
     "cross_entropy",
     "binary_cross_entropy",

@@ -51,5 +51,11 @@ def in_dtype(x: Any, dtype: np.dtype[Any]) -> Operand:
     return x if x.dtype == dtype else ops.astype(x, dtype)
 
 
+def as_floats(x: Any) -> Operand:
+    """`x` as a Tensor, for a layer with no weights: integers become float32, and floats stay."""
+    x = as_operand(x)
+    return in_dtype(x, x.dtype if x.dtype.kind == "f" else np.dtype(np.float32))
+
+
 def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
     return any(_holds_tensor(x) if isinstance(x, (list, tuple)) else is_tensor(x) for x in items)
