@@ -11,7 +11,7 @@ from tinygrad_ann import ops
 from tinygrad_ann.engine.mode import is_recording
 from tinygrad_ann.engine.primitive import Operation, is_tensor, value_of
 from tinygrad_ann.engine.values import Operand
-from tinygrad_ann.ops import dispatch
+from tinygrad_ann.ops import dispatch, habits
 from tinygrad_ann.ops.indexing import getitem, plain_index
 
 if TYPE_CHECKING:
@@ -61,14 +61,21 @@ class Methods:
     __sub__ = _method(ops.subtract)
     __mul__ = _method(ops.multiply)
     __truediv__ = _method(ops.divide)
+    __floordiv__ = _method(ops.floor_divide)
+    __mod__ = _method(ops.remainder)
     __pow__ = _method(ops.power)
     __matmul__ = _method(ops.matmul)
     __neg__ = _method(ops.negative)
+    __pos__ = _method(ops.positive)
+    __abs__ = _method(ops.abs)
+    __round__ = _method(ops.round)
 
     __radd__ = _reflected(ops.add)
     __rsub__ = _reflected(ops.subtract)
     __rmul__ = _reflected(ops.multiply)
     __rtruediv__ = _reflected(ops.divide)
+    __rfloordiv__ = _reflected(ops.floor_divide)
+    __rmod__ = _reflected(ops.remainder)
     __rpow__ = _reflected(ops.power)
     __rmatmul__ = _reflected(ops.matmul)
 
@@ -76,6 +83,8 @@ class Methods:
     __isub__ = _augmented(ops.subtract)
     __imul__ = _augmented(ops.multiply)
     __itruediv__ = _augmented(ops.divide)
+    __ifloordiv__ = _augmented(ops.floor_divide)
+    __imod__ = _augmented(ops.remainder)
     __ipow__ = _augmented(ops.power)
     __imatmul__ = _augmented(ops.matmul)
 
@@ -86,28 +95,80 @@ class Methods:
     __eq__ = _equality(ops.equal)
     __ne__ = _equality(ops.not_equal)
     __hash__ = object.__hash__
-    __and__ = __rand__ = _method(ops.logical_and)
-    __or__ = __ror__ = _method(ops.logical_or)
-    __invert__ = _method(ops.logical_not)
+    __and__ = __rand__ = _method(ops.bitwise_and)
+    __or__ = __ror__ = _method(ops.bitwise_or)
+    __xor__ = __rxor__ = _method(ops.bitwise_xor)
+    __invert__ = _method(ops.invert)
 
     __array_ufunc__ = dispatch.array_ufunc
+    __array_function__ = dispatch.array_function
     __getitem__ = _method(getitem)
 
+    abs = _method(ops.abs)
+    sign = _method(ops.sign)
     exp = _method(ops.exp)
+    expm1 = _method(ops.expm1)
     log = _method(ops.log)
+    log1p = _method(ops.log1p)
+    log2 = _method(ops.log2)
+    log10 = _method(ops.log10)
     sqrt = _method(ops.sqrt)
+    square = _method(ops.square)
+    reciprocal = _method(ops.reciprocal)
+    sin = _method(ops.sin)
+    cos = _method(ops.cos)
+    tan = _method(ops.tan)
+    sinh = _method(ops.sinh)
+    cosh = _method(ops.cosh)
+    arcsin = _method(ops.arcsin)
+    arccos = _method(ops.arccos)
+    arctan = _method(ops.arctan)
+    floor = _method(ops.floor)
+    ceil = _method(ops.ceil)
+    round = _method(ops.round)
+    clip = _method(ops.clip)
+    maximum = _method(ops.maximum)
+    minimum = _method(ops.minimum)
+
     tanh = _method(ops.tanh)
     sigmoid = _method(ops.sigmoid)
     relu = _method(ops.relu)
+    leaky_relu = _method(ops.leaky_relu)
+    elu = _method(ops.elu)
+    gelu = _method(ops.gelu)
+    silu = _method(ops.silu)
     rbf = _method(ops.rbf)
     softplus = _method(ops.softplus)
     softmax = _method(ops.softmax)
     log_softmax = _method(ops.log_softmax)
+    logsumexp = _method(ops.logsumexp)
+
     sum = _method(ops.sum)
     mean = _method(ops.mean)
+    prod = _method(ops.prod)
     max = _method(ops.max)
+    min = _method(ops.min)
+    var = _method(ops.var)
+    std = _method(ops.std)
+    norm = _method(ops.norm)
+    cumsum = _method(ops.cumsum)
+    cumprod = _method(ops.cumprod)
+    argmax = _method(ops.argmax)
+    argmin = _method(ops.argmin)
+    argsort = _method(ops.argsort)
+    any = _method(ops.any)
+    all = _method(ops.all)
+
     astype = _method(ops.astype)
+    copy = _method(ops.copy)
+    ravel = _method(ops.ravel)
+    flatten = _method(ops.flatten)
+    squeeze = _method(ops.squeeze)
     swapaxes = _method(ops.swapaxes)
+    take = _method(ops.take)
+    diagonal = _method(ops.diagonal)
+    trace = _method(ops.trace)
+    dot = _method(ops.dot)
 
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in another shape, given as a tuple or as separate lengths."""
@@ -116,13 +177,33 @@ class Methods:
 
     def transpose(self, *axes: Any) -> Tensor:
         """Permute all of the axes, as NumPy does. To exchange two, use `swapaxes`."""
-        if len(axes) == 2 and (self.ndim != 2 or axes[0] % 2 == 0):
+        if len(axes) == 2 and (self.ndim != 2 or axes[0] % 2 == 0):  # (0, 1) would do nothing
             raise ValueError(
                 f"transpose lists the new order of all axes, as in NumPy. To exchange two axes, "
                 f"as PyTorch's transpose does, write .swapaxes{axes}."
             )
         result: Tensor = ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
         return result
+
+    @habits.explains_keywords
+    def repeat(self, repeats: Any, *more: int, axis: int | None = None) -> Tensor:
+        """Repeat each element, as NumPy does. To repeat the whole tensor, use `tg.tile`."""
+        if more:
+            raise TypeError(
+                "repeat repeats each element, as in NumPy: write .repeat(n, axis=...). To repeat "
+                f"the whole tensor, as PyTorch's repeat does, write tg.tile(t, {(repeats, *more)})."
+            )
+        result: Tensor = ops.repeat(self, repeats, axis)
+        return result
+
+    def tolist(self: Any) -> Any:
+        """The value as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    @property
+    def mT(self) -> Tensor:
+        """The tensor with its last two axes exchanged: each matrix of a stack, transposed."""
+        return self.swapaxes(-1, -2)
 
     @property
     def T(self) -> Tensor:
@@ -137,7 +218,7 @@ class Methods:
     @property
     def size(self: Any) -> int:
         """The number of elements."""
-        return int(math.prod(self.shape))
+        return habits.Size(math.prod(self.shape))
 
     def __len__(self: Any) -> int:
         if not self.shape:
@@ -146,6 +227,12 @@ class Methods:
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
+
+    def __contains__(self, value: Operand) -> bool:
+        return bool(ops.any(self == value))
+
+    def __divmod__(self, other: Operand) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
 
     def __setitem__(self: Any, index: Any, value: Operand) -> None:
         needs_grad = self.requires_grad or (is_tensor(value) and value.requires_grad)
@@ -172,3 +259,7 @@ class Methods:
 
     def __format__(self, spec: str) -> str:
         return format(value_of(self), spec) if spec else str(self)
+
+
+for _name in habits.ATTRIBUTES:
+    setattr(Methods, _name, habits.Missing(_name))

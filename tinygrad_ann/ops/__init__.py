@@ -1,71 +1,45 @@
 """The operations. Each is written once, with its derivative, and works on plain arrays too."""
 
-from tinygrad_ann.ops.activations import log_softmax, rbf, relu, sigmoid, softmax, softplus, tanh
-from tinygrad_ann.ops.arithmetic import (
-    add,
-    divide,
-    exp,
-    log,
-    maximum,
-    multiply,
-    negative,
-    power,
-    sqrt,
-    subtract,
-    where,
-)
-from tinygrad_ann.ops.linalg import linear, matmul
-from tinygrad_ann.ops.logic import (
-    equal,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    not_equal,
-)
-from tinygrad_ann.ops.reductions import max, mean, sum
-from tinygrad_ann.ops.shapes import astype, broadcast_to, reshape, stack, swapaxes, transpose
+# ruff: noqa: F403, F405
+from tinygrad_ann.ops.activations import *
+from tinygrad_ann.ops.arithmetic import *
+from tinygrad_ann.ops.arranging import *
+from tinygrad_ann.ops.einstein import *
+from tinygrad_ann.ops.elementary import *
+from tinygrad_ann.ops.linalg import *
+from tinygrad_ann.ops.logic import *
+from tinygrad_ann.ops.matrices import *
+from tinygrad_ann.ops.reductions import *
+from tinygrad_ann.ops.shapes import *
 
+# fmt: off
 __all__ = [
-    "add",
-    "astype",
-    "broadcast_to",
-    "divide",
-    "equal",
-    "exp",
-    "greater",
-    "greater_equal",
-    "less",
-    "less_equal",
-    "linear",
-    "log",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "multiply",
-    "negative",
-    "not_equal",
-    "power",
-    "rbf",
-    "relu",
-    "reshape",
-    "sigmoid",
-    "softmax",
-    "softplus",
-    "sqrt",
-    "stack",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "tanh",
-    "transpose",
-    "where",
+    # arithmetic
+    "add", "subtract", "multiply", "divide", "negative", "positive", "exp", "log", "sqrt", "cbrt",
+    "square", "reciprocal", "power", "where", "maximum", "minimum", "clip", "abs", "sign", "floor",
+    "ceil", "trunc", "round", "floor_divide", "remainder",
+    # elementary
+    "expm1", "log1p", "exp2", "log2", "log10", "sin", "cos", "tan", "arcsin", "arccos", "arctan",
+    "sinh", "cosh", "arcsinh", "arccosh", "arctanh", "hypot", "arctan2", "deg2rad", "rad2deg",
+    # activations
+    "tanh", "sigmoid", "relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "rbf", "softmax",
+    "log_softmax", "logsumexp", "logaddexp",
+    # logic
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf",
+    "isfinite", "logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and",
+    "bitwise_or", "bitwise_xor", "invert",
+    # reductions
+    "sum", "mean", "prod", "max", "min", "median", "var", "std", "norm", "cumsum", "cumprod",
+    "argmax", "argmin", "any", "all",
+    # shapes
+    "astype", "copy", "reshape", "ravel", "flatten", "squeeze", "expand_dims", "atleast_1d",
+    "atleast_2d", "transpose", "swapaxes", "matrix_transpose", "moveaxis", "broadcast_to", "stack",
+    "concatenate", "append", "hstack", "vstack", "column_stack", "split", "array_split",
+    # arranging
+    "take", "take_along_axis", "diagonal", "diag", "tril", "triu", "flip", "roll", "diff", "tile",
+    "repeat", "pad", "sort", "argsort",
+    # linalg, einstein and matrices
+    "matmul", "linear", "dot", "inner", "vdot", "outer", "tensordot", "trace", "einsum", "solve",
+    "inv", "det", "slogdet", "cholesky",
 ]
+# fmt: on

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, as_seen, is_tensor, primitive
 from tinygrad_ann.engine.values import Operand, Value
-from tinygrad_ann.ops.arithmetic import exp
+from tinygrad_ann.ops.arithmetic import clip, exp, minimum, multiply, where
+from tinygrad_ann.ops.elementary import expm1
+from tinygrad_ann.ops.gaussian import normal_cdf
+from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.reductions import Axis, aligned, floating
 
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and 1/∞ is the right answer
@@ -14,47 +20,66 @@ def _logistic(x: Value) -> Value:
     return 1 / (1 + np.exp(x * -1.0))
 
 
-def _shifted(x: Value, axis: int) -> Value:
-    return x - np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+@np.errstate(over="ignore")
+def _bell(x: Value, gamma: Value) -> Value:
+    return np.exp(-1.0 * gamma * x * x)
 
 
-def _softmax_forward(x: Value, axis: int) -> Value:
-    powers = np.exp(_shifted(x, axis))
-    return powers / np.add.reduce(powers, axis, keepdims=True)
+def _silu_rule(g: Operand, y: Operand, x: Operand) -> Operand:
+    gate = _sigmoid(x)
+    return g * (gate + y * (1 - gate))
 
 
-def _log_softmax_forward(x: Value, axis: int) -> Value:
-    shifted = _shifted(x, axis)
-    return shifted - np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
-
-
-tanh: Operation = primitive("tanh", np.tanh, lambda g, y, x: g * (1 - y * y))
+tanh: Operation = primitive(
+    "tanh", np.tanh, lambda g, y, x: g * (1 - y * y), doc="The hyperbolic tangent."
+)
 relu: Operation = primitive(
-    "relu", lambda x: np.maximum(x, 0), lambda g, y, x: g * (x > 0), kind="pointwise"
+    "relu",
+    lambda x: np.maximum(x, 0),
+    lambda g, y, x: g * (x > 0),
+    kind="pointwise",
+    doc="max(x, 0). Its slope at 0 is taken as 0.",
 )
 softplus: Operation = primitive(
     "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(np.abs(x) * -1.0)),
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(floating(x)))),
     lambda g, y, x: g * _sigmoid(x),
     kind="pointwise",
+    doc="log(1 + eˣ), a smooth `relu`.",
+)
+silu: Operation = primitive(
+    "silu", lambda x: x * _logistic(x), _silu_rule, kind="pointwise", doc="x · sigmoid(x)."
+)
+logaddexp: Operation = primitive(
+    "logaddexp",
+    np.logaddexp,
+    lambda g, y, a, b: g * _sigmoid(a - b),
+    lambda g, y, a, b: g * _sigmoid(b - a),
+    doc="log(eᵃ + eᵇ), without overflow.",
 )
 _sigmoid: Operation = primitive(
     "sigmoid", _logistic, lambda g, y, x: g * (y * (1 - y)), kind="pointwise"
 )
 _rbf: Operation = primitive(
     "rbf",
-    lambda x, gamma: np.exp(-gamma * x * x),
-    lambda g, y, x, gamma: g * (-2 * gamma * x * y),
-    lambda g, y, x, gamma: g * (-x * x * y),
+    _bell,
+    lambda g, y, x, gamma: g * (-2.0 * gamma * x * y),
+    lambda g, y, x, gamma: -g * (y * x * x),
     kind="pointwise",
 )
-_softmax: Operation = primitive(
-    "softmax", _softmax_forward, lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True))
+_leaky_relu: Operation = primitive(
+    "leaky_relu",
+    lambda x, slope: np.where(x > 0, x, slope * x),
+    lambda g, y, x, slope: where(x > 0, g, g * slope),
+    lambda g, y, x, slope: g * minimum(x, 0),
+    kind="pointwise",
 )
-_log_softmax: Operation = primitive(
-    "log_softmax",
-    _log_softmax_forward,
-    lambda g, y, x, axis: g - exp(y) * g.sum(axis, keepdims=True),
+_elu: Operation = primitive(
+    "elu",
+    lambda x, alpha: np.maximum(x, 0) + alpha * np.expm1(np.minimum(floating(x), 0)),
+    lambda g, y, x, alpha: g * where(x > 0, 1, y + alpha),
+    lambda g, y, x, alpha: g * expm1(minimum(x, 0.0)),
+    kind="pointwise",
 )
 
 
@@ -68,17 +93,100 @@ def rbf(x: Operand, gamma: Operand = 1.0) -> Operand:
     return _rbf(x, gamma)
 
 
-def softmax(x: Operand, axis: int = -1) -> Operand:
-    """Probabilities in proportion to eˣ, along `axis`."""
+def leaky_relu(x: Operand, negative_slope: Operand = 0.01) -> Operand:
+    """x above 0, else `negative_slope` · x. At 0 it has the slope of the left side."""
+    return _leaky_relu(x, negative_slope)
+
+
+def elu(x: Operand, alpha: Operand = 1.0) -> Operand:
+    """x above 0, else α(eˣ − 1). At 0 it has the slope of the left side, α."""
+    return _elu(x, alpha)
+
+
+def gelu(x: Operand, approximate: str = "none") -> Operand:
+    """x · Φ(x), where Φ is the normal distribution function, or its "tanh" approximation."""
+    if approximate == "none":
+        return multiply(x, normal_cdf(x))
+    if approximate != "tanh":
+        raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
+    z = clip(x, -30.0, 30.0)  # the gate is 0 or 1 long before, and z³ cannot overflow
+    return multiply(x, _sigmoid(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * z * z)))
+
+
+# Along an axis. Subtracting the largest element first keeps exp from overflowing.
+
+
+def _largest(x: Value, axis: Axis) -> Value:
+    return np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+
+
+def _shifted(x: Value, axis: Axis) -> Value:
+    x = floating(x)
+    return x - _largest(x, axis)
+
+
+def _softmax_forward(x: Value, axis: Axis) -> Value:
+    powers = np.exp(_shifted(x, axis))
+    powers /= np.add.reduce(powers, axis, keepdims=True)
+    return powers
+
+
+def _log_softmax_forward(x: Value, axis: Axis) -> Value:
+    shifted = _shifted(x, axis)
+    shifted -= np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
+    return shifted
+
+
+@np.errstate(divide="ignore", over="ignore")  # log 0 is −∞, the right answer if every x is −∞
+def _logsumexp_forward(x: Value, axis: Axis, keepdims: bool) -> Value:
+    x = floating(x)
+    largest = _largest(x, axis)
+    shift = np.where(np.isfinite(largest), largest, 0)
+    total = np.add.reduce(np.exp(x - shift), axis, keepdims=keepdims)
+    return np.log(total) + shift.reshape(total.shape)
+
+
+def _logsumexp_rule(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: bool) -> Operand:
+    return aligned(g, x, axis) * _softmax(_finite(x), axis=axis)
+
+
+_softmax: Operation = primitive(
+    "softmax", _softmax_forward, lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True))
+)
+_log_softmax: Operation = primitive(
+    "log_softmax",
+    _log_softmax_forward,
+    lambda g, y, x, axis: g - exp(y) * g.sum(axis, keepdims=True),
+)
+_logsumexp: Operation = primitive("logsumexp", _logsumexp_forward, _logsumexp_rule)
+# The nearest finite number, so that a tie between infinities is a tie and not ∞ − ∞.
+_finite: Operation = primitive(
+    "finite",
+    lambda x: np.minimum(np.maximum(x, np.finfo(x.dtype).min), np.finfo(x.dtype).max),
+    lambda g, y, x: g,
+    kind="pointwise",
+)
+
+
+@explains_keywords
+def softmax(x: Operand, axis: Axis = -1) -> Operand:
+    """Probabilities in proportion to eˣ, along `axis`. An element at −∞ gets exactly 0."""
     return _remember(_softmax(x, axis=axis), x, "softmax", axis)
 
 
-def log_softmax(x: Operand, axis: int = -1) -> Operand:
+@explains_keywords
+def log_softmax(x: Operand, axis: Axis = -1) -> Operand:
     """The logarithm of `softmax`, accurate even where that rounds to 0."""
     return _log_softmax(x, axis=axis)
 
 
-def _remember(probabilities: Operand, logits: Operand, function: str, axis: int | None) -> Operand:
+@explains_keywords
+def logsumexp(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
+    """log Σ eˣ, without overflow. If every element is −∞, they share the gradient equally."""
+    return _logsumexp(x, axis=axis, keepdims=keepdims)
+
+
+def _remember(probabilities: Operand, logits: Operand, function: str, axis: Axis) -> Operand:
     if is_tensor(probabilities):
         if not probabilities.requires_grad:
             logits = logits.detach()
@@ -87,7 +195,7 @@ def _remember(probabilities: Operand, logits: Operand, function: str, axis: int 
     return probabilities
 
 
-def logits_of(probabilities: Operand) -> tuple[str, int | None, Operand] | None:
+def logits_of(probabilities: Operand) -> tuple[str, Axis, Operand] | None:
     """(function, axis, logits) if `probabilities` came straight from a softmax or a sigmoid.
 
     A cross-entropy works from the logits, because the probabilities may have rounded to 0 or 1.

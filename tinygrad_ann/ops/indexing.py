@@ -6,16 +6,21 @@ like any other. The key has `ARRAY` where each array belongs.
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, value_of
-from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.engine.primitive import Operation, primitive, value_of
+from tinygrad_ann.engine.values import Array, Operand, Shape, Value
 
 ARRAY = "array"
 Key: TypeAlias = tuple[Any, ...]
+_FIXED = frozenset((int, NoneType, EllipsisType))
 
 
 class Piece(NamedTuple):
@@ -28,12 +33,17 @@ class Piece(NamedTuple):
 
 def join(key: Key, arrays: Iterator[Operand]) -> Key:
     """Put the arrays back in their places."""
-    return tuple(next(arrays) if part is ARRAY else part for part in key)
+    return tuple([next(arrays) if part is ARRAY else part for part in key])
 
 
 def plain_index(index: Any) -> Any:
     """`index` with each Tensor replaced by its value."""
     return tuple(map(value_of, index)) if isinstance(index, tuple) else value_of(index)
+
+
+def along(axis: int, index: Any) -> Key:
+    """The index that applies `index` to `axis`, which is not negative, and keeps other axes."""
+    return (slice(None),) * axis + (index,)
 
 
 _getitem: Operation = primitive(
@@ -47,43 +57,71 @@ _getitem: Operation = primitive(
 
 def getitem(x: Operand, index: Any) -> Operand:
     """`x[index]`. An element that is picked twice gets both gradients."""
+    if type(index) is int:
+        return _getitem(x, key=(index,))
     key, arrays = [], []
-    for part in index if type(index) is tuple else (index,):
-        if is_tensor(part) or isinstance(part, (np.ndarray, list, tuple, range)):
+    for part in index if isinstance(index, tuple) else (index,):
+        if type(part) is slice:
+            key.append(_frozen(part))
+        elif type(part) in _FIXED or isinstance(part, (int, float, np.generic)):
+            key.append(part)
+        else:
             empty = isinstance(part, (list, tuple, range)) and not part
             arrays.append(np.array([], np.intp) if empty else part)
             key.append(ARRAY)
-        else:
-            key.append(part)
     return _getitem(x, *arrays, key=tuple(key))
 
 
-def _scatter_forward(inputs: Sequence[Value], keys: Sequence[Key], shape: Shape) -> Value:
+def _frozen(part: slice) -> slice:
+    """A slice of plain integers: a bound that is an array could change before `backward`."""
+    if type(part.start) in _FIXED and type(part.stop) in _FIXED and type(part.step) in _FIXED:
+        return part
+    bounds = (part.start, part.stop, part.step)
+    return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+
+
+def _scatter_forward(
+    inputs: Sequence[Value], keys: Sequence[Key], starts: Sequence[int], shape: Shape
+) -> Value:
     total = np.zeros(shape, inputs[0].dtype)
-    arrays = iter(inputs[len(keys) :])
-    for key, values in zip(keys, inputs, strict=False):
-        if ARRAY in key:
-            np.add.at(total, join(key, arrays), values)
-        else:
+    for key, values, start, stop in zip(keys, inputs, starts, starts[1:]):
+        if start == stop:
             total[key] += values
+        else:
+            _add_at(total, key, inputs[start:stop], values)
     return total
 
 
-def _scatter_rule(
-    g: Operand, y: Operand, inputs: Sequence[Operand], position: int, keys: Key, shape: Shape
-) -> Operand:
-    start = len(keys) + sum(key.count(ARRAY) for key in keys[:position])
-    key = keys[position]
-    return _getitem(g, *inputs[start : start + key.count(ARRAY)], key=key)
+def _add_at(total: Array, key: Key, arrays: Sequence[Value], values: Value) -> None:
+    """`total[index] += values`, counting an element as often as the index repeats it."""
+    masks = [np.asarray(array).dtype.kind == "b" for array in arrays]
+    if all(masks):  # a mask cannot repeat an element
+        total[join(key, iter(arrays))] += values
+    elif any(masks) or len(arrays) < len(key) or values.size < 64:
+        np.add.at(total, join(key, iter(arrays)), values)
+    else:  # np.add.at is many times faster with one flat index
+        leading, width = total.shape[: len(key)], math.prod(total.shape[len(key) :])
+        flat = arrays[0] if total.ndim == 1 else np.ravel_multi_index(arrays, leading, "wrap")
+        if width > 1:
+            flat = np.add.outer(flat * width, np.arange(width))
+        np.add.at(total.reshape(-1), flat.reshape(-1), values.reshape(-1))
 
 
 _scatter: Operation = primitive(
-    "scatter", _scatter_forward, _scatter_rule, kind="linear", variadic=True
+    "scatter",
+    _scatter_forward,
+    lambda g, y, inputs, position, keys, starts, shape: _getitem(
+        g, *inputs[starts[position] : starts[position + 1]], key=keys[position]
+    ),
+    kind="linear",
+    variadic=True,
 )
 
 
 def assemble(pieces: Sequence[Piece], shape: Shape) -> Operand:
     """Add the pieces up in one array, so that indexing n rows costs n, and not n²."""
-    arrays = (array for piece in pieces for array in piece.arrays)
-    keys = tuple(piece.key for piece in pieces)
-    return _scatter(*(piece.values for piece in pieces), *arrays, keys=keys, shape=shape)
+    keys, arrays, values = zip(*pieces)
+    # The inputs are every piece's values, then every piece's index arrays, which begin at `starts`.
+    starts = tuple(accumulate(map(len, arrays), initial=len(pieces)))
+    indices = [array for group in arrays for array in group]
+    return _scatter(*values, *indices, keys=keys, starts=starts, shape=shape)

@@ -1,42 +1,51 @@
-"""Matrix products."""
+"""Products of vectors, matrices and stacks of them."""
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Value
-from tinygrad_ann.ops.shapes import reshape, sum_to, swapaxes
+from tinygrad_ann.ops.arithmetic import multiply
+from tinygrad_ann.ops.arranging import diagonal
+from tinygrad_ann.ops.shapes import ravel, reshape, sum_to, transpose
 
 
 def _matmul_by_left(g: Operand, y: Operand, a: Operand, b: Operand) -> Operand:
     if b.ndim == 1:
-        return g * b if a.ndim == 1 else reshape(g, (*g.shape, 1)) * b
+        return g * b if a.ndim == 1 else g[..., None] * b
     if b.ndim == 2:
         return g @ b.T
-    if a.ndim == 1:
-        g = reshape(g, (*g.shape[:-1], 1, g.shape[-1]))
-    return sum_to(g @ swapaxes(b, -1, -2), a.shape)
+    return sum_to((g[..., None, :] if a.ndim == 1 else g) @ b.mT, a.shape)
 
 
 def _matmul_by_right(g: Operand, y: Operand, a: Operand, b: Operand) -> Operand:
     if a.ndim == 1:
-        if b.ndim == 1:
-            return g * a
-        return reshape(a, (*a.shape, 1)) * reshape(g, (*g.shape[:-1], 1, g.shape[-1]))
-    if a.ndim == 2 and b.ndim <= 2:
-        return a.T @ g
-    if b.ndim == 1:
-        return sum_to(reshape(g, (*g.shape, 1)) * a, b.shape)
-    return sum_to(swapaxes(a, -1, -2) @ g, b.shape)
+        return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
+    if b.ndim > 2:
+        return sum_to(a.mT @ g, b.shape)
+    if a.ndim > 2:  # every matrix in the stack met the same b: one large product adds them up
+        rows = math.prod(a.shape[:-1])
+        a, g = a.reshape((rows, a.shape[-1])), g.reshape((rows, *b.shape[1:]))
+    return a.T @ g
 
 
-matmul: Operation = primitive("matmul", np.matmul, _matmul_by_left, _matmul_by_right)
+matmul: Operation = primitive(
+    "matmul",
+    np.matmul,
+    _matmul_by_left,
+    _matmul_by_right,
+    doc="a @ b, for vectors, matrices and stacks of matrices.",
+)
 
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
     product = x @ weight
-    if product.dtype is not bias.dtype:
+    if product.dtype is not getattr(bias, "dtype", None):
         return product + bias
     product += bias
     return product
@@ -53,8 +62,53 @@ _linear: Operation = primitive(
 
 def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     """`x @ weight + bias` as one operation, over the last axis of `x`."""
+    if bias is not None and (len(shape_of(weight)) != 2 or len(shape_of(bias)) > 1):
+        return matmul(x, weight) + bias
     shape = shape_of(x)
-    if len(shape) > 2 and all(shape):  # one large product beats a stack of small ones
-        rows = linear(reshape(x, (-1, shape[-1])), weight, bias)
+    if len(shape) > 2 and all(shape) and len(shape_of(weight)) == 2:
+        rows = linear(reshape(x, (-1, shape[-1])), weight, bias)  # beats a stack of small products
         return reshape(rows, shape[:-1] + rows.shape[1:])
     return matmul(x, weight) if bias is None else _linear(x, weight, bias)
+
+
+def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Operand:
+    """Sum products over the last `axes` of `a` and the first of `b`, or two lists of axes."""
+    left, right = shape_of(a), shape_of(b)
+    of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    of_a, of_b = normalize_axis_tuple(of_a, len(left)), normalize_axis_tuple(of_b, len(right))
+    shared = [left[i] for i in of_a]
+    if shared != [right[i] for i in of_b]:
+        raise ValueError(f"Axes {of_a} of shape {left} do not match axes {of_b} of shape {right}.")
+    rest_a = [i for i in range(len(left)) if i not in of_a]
+    rest_b = [i for i in range(len(right)) if i not in of_b]
+    rows, columns = [left[i] for i in rest_a], [right[i] for i in rest_b]
+    a = reshape(transpose(a, [*rest_a, *of_a]), (math.prod(rows), math.prod(shared)))
+    b = reshape(transpose(b, [*of_b, *rest_b]), (math.prod(shared), math.prod(columns)))
+    return reshape(matmul(a, b), (*rows, *columns))
+
+
+def dot(a: Operand, b: Operand) -> Operand:
+    """Sum products over the last axis of `a` and the last but one, or only, axis of `b`."""
+    if not shape_of(a) or not shape_of(b):
+        return multiply(a, b)
+    return matmul(a, b) if len(shape_of(b)) <= 2 else tensordot(a, b, (-1, -2))
+
+
+def inner(a: Operand, b: Operand) -> Operand:
+    """Sum products over the last axis of each."""
+    return tensordot(a, b, (-1, -1)) if shape_of(a) and shape_of(b) else multiply(a, b)
+
+
+def vdot(a: Operand, b: Operand) -> Operand:
+    """The dot product of `a` and `b`, flattened."""
+    return matmul(ravel(a), ravel(b))
+
+
+def outer(a: Operand, b: Operand) -> Operand:
+    """Every element of `a` times every element of `b`, as a matrix."""
+    return matmul(reshape(a, (-1, 1)), reshape(b, (1, -1)))
+
+
+def trace(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
+    """The sum of a `diagonal`."""
+    return diagonal(x, offset, axis1, axis2).sum(-1)

@@ -1,64 +1,316 @@
-"""Reduce a tensor along some or all of its axes."""
+"""Reduce a tensor along some or all of its axes, or accumulate along one."""
 
 from __future__ import annotations
 
+import builtins
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_ann.engine.primitive import Operation, primitive
-from tinygrad_ann.engine.values import Operand
-from tinygrad_ann.ops.shapes import astype, broadcast_to, reshape
+from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
+from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.ops.arithmetic import abs, multiply, sign, where
+from tinygrad_ann.ops.arranging import on_one_axis, sort
+from tinygrad_ann.ops.elementary import nonzero_divisor
+from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.indexing import along, getitem
+from tinygrad_ann.ops.shapes import broadcast_to, concatenate, moveaxis, reshape
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 
 
-def _aligned(reduced: Operand, x: Operand, axis: Axis) -> Operand:
+def floating(x: Value) -> Value:
+    """`x` in floating point, for a forward function that integers would overflow or break."""
+    return x if type(x) is float or (hasattr(x, "dtype") and x.dtype.kind == "f") else x * 1.0
+
+
+def aligned(reduced: Operand, x: Operand, axis: Axis) -> Operand:
     """Put back the reduced axes, with length 1, so that `reduced` broadcasts against `x`."""
     if axis is None or reduced.ndim == x.ndim:
         return reduced
     shape = list(x.shape)
     for gone in axis if isinstance(axis, tuple) else (axis,):
         shape[gone] = 1
-    return reshape(reduced, shape)
+    return reduced.reshape(tuple(shape))
 
 
 def _count(x: Operand, axis: Axis) -> int:
-    axes = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    return int(math.prod(x.shape[i] for i in axes))
+    """How many elements of `x` go into each element of the result."""
+    shape = shape_of(x)
+    if axis is None or not shape:
+        return math.prod(shape)
+    return math.prod([shape[i] for i in axis]) if isinstance(axis, tuple) else shape[axis]
 
 
-def _share_among_ties(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: bool) -> Operand:
-    winners = astype(x == _aligned(y, x, axis), x.dtype)
-    return winners * (_aligned(g, x, axis) / sum(winners, axis, keepdims=True))
+def _axes(x: Operand, axis: Axis) -> Shape:
+    ndim = len(shape_of(x))
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def _as_lines(x: Operand, axes: Shape) -> Operand:
+    """`x` with `axes` merged into one, the last."""
+    kept = tuple(n for i, n in enumerate(shape_of(x)) if i not in axes)
+    return reshape(moveaxis(x, axes, range(-len(axes), 0)), (*kept, _count(x, axes)))
+
+
+# Sums
+
+
+def _mean_forward(x: Value, axis: Axis, keepdims: bool) -> Value:
+    if getattr(x, "dtype", None) in (np.float64, np.float32):
+        return np.add.reduce(x, axis, keepdims=keepdims) / _count(x, axis)
+    return np.mean(x, axis, keepdims=keepdims)  # slower to call, but it sums in a wider type
 
 
 _sum: Operation = primitive(
     "sum",
     np.add.reduce,
-    lambda g, y, x, axis, keepdims: broadcast_to(_aligned(g, x, axis), x.shape),
+    lambda g, y, x, axis, keepdims: broadcast_to(aligned(g, x, axis), x.shape),
     kind="linear",
 )
 _mean: Operation = primitive(
     "mean",
-    np.mean,
-    lambda g, y, x, axis, keepdims: broadcast_to(_aligned(g, x, axis) / _count(x, axis), x.shape),
+    _mean_forward,
+    lambda g, y, x, axis, keepdims: broadcast_to(aligned(g, x, axis) / _count(x, axis), x.shape),
     kind="linear",
 )
-_max: Operation = primitive("max", np.maximum.reduce, _share_among_ties)
+_cumsum: Operation = primitive(
+    "cumsum",
+    np.add.accumulate,
+    lambda g, y, x, axis: _reversed(_reversed(g, axis).cumsum(axis), axis),
+    kind="linear",
+)
 
 
-def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Operand:
+def _reversed(x: Operand, axis: int) -> Operand:
+    return x[along(axis, slice(None, None, -1))]
+
+
+@explains_keywords
+def sum(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
     """The sum."""
     return _sum(x, axis=axis, keepdims=keepdims)
 
 
-def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Operand:
+@explains_keywords
+def mean(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
     """The average."""
     return _mean(x, axis=axis, keepdims=keepdims)
 
 
-def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Operand:
+@explains_keywords
+def cumsum(x: Operand, axis: int | None = None) -> Operand:
+    """The running sum."""
+    x, axis = on_one_axis(x, axis)
+    return _cumsum(x, axis=axis)
+
+
+# Products. The usual gradient, y / x, fails at a zero, so these rules never divide.
+
+
+def _shifted(x: Operand, axis: int, steps: int, fill: float) -> Operand:
+    """`x` moved `steps` places toward the end of `axis`, with `fill` in the gap."""
+    shape = list(x.shape)
+    shape[axis] = builtins.min(steps, shape[axis])
+    gap = np.full(shape, fill, x.dtype)
+    return concatenate((gap, x[along(axis, slice(-steps))]), axis)
+
+
+def _product_before(x: Operand, axis: int) -> Operand:
+    return _shifted(x, axis, 1, fill=1).cumprod(axis)
+
+
+def product_of_others(x: Operand, axis: Axis) -> Operand:
+    """For each element, the product of all the others along `axis`."""
+    axes = _axes(x, axis)
+    if len(axes) == 1:
+        (i,) = axes
+        return _product_before(x, i) * _reversed(_product_before(_reversed(x, i), i), i)
+    last = range(-len(axes), 0)
+    others = product_of_others(_as_lines(x, axes), -1)
+    return moveaxis(others.reshape(moveaxis(x, axes, last).shape), last, axes)
+
+
+def _cumprod_rule(g: Operand, y: Operand, x: Operand, axis: int) -> Operand:
+    # totalᵢ = gᵢ + xᵢ₊₁·totalᵢ₊₁, solved from the far end by doubling the reach at each step.
+    total, factor = _reversed(g, axis), _shifted(_reversed(x, axis), axis, 1, fill=0)
+    reach = 1
+    while reach < x.shape[axis]:
+        total = total + factor * _shifted(total, axis, reach, fill=0)
+        factor = factor * _shifted(factor, axis, reach, fill=0)
+        reach *= 2
+    return _shifted(y, axis, 1, fill=1) * _reversed(total, axis)
+
+
+_prod: Operation = primitive(
+    "prod",
+    np.multiply.reduce,
+    lambda g, y, x, axis, keepdims: aligned(g, x, axis) * product_of_others(x, axis),
+)
+_cumprod: Operation = primitive("cumprod", np.multiply.accumulate, _cumprod_rule)
+
+
+@explains_keywords
+def prod(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
+    """The product. Its derivatives of every order are exact at zeros too."""
+    return _prod(x, axis=axis, keepdims=keepdims)
+
+
+@explains_keywords
+def cumprod(x: Operand, axis: int | None = None) -> Operand:
+    """The running product. Its derivatives of every order are exact at zeros too."""
+    x, axis = on_one_axis(x, axis)
+    return _cumprod(x, axis=axis)
+
+
+# Extremes and order
+
+
+def _share_among_ties(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: bool) -> Operand:
+    winners = (x == aligned(y, x, axis)).astype(x.dtype)
+    return winners * (aligned(g, x, axis) / winners.sum(axis, keepdims=True))
+
+
+_max: Operation = primitive("max", np.maximum.reduce, _share_among_ties)
+_min: Operation = primitive("min", np.minimum.reduce, _share_among_ties)
+_argmax: Operation = primitive("argmax", np.argmax, None)
+_argmin: Operation = primitive("argmin", np.argmin, None)
+_any: Operation = primitive("any", np.logical_or.reduce, None)
+_all: Operation = primitive("all", np.logical_and.reduce, None)
+
+
+@explains_keywords
+def max(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
     """The largest element. Ties share the gradient equally."""
     return _max(x, axis=axis, keepdims=keepdims)
+
+
+@explains_keywords
+def min(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
+    """The smallest element. Ties share the gradient equally."""
+    return _min(x, axis=axis, keepdims=keepdims)
+
+
+@explains_keywords
+def median(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
+    """The middle element, or the mean of the middle two. Ties share the gradient equally."""
+    axes, n = _axes(x, axis), _count(x, axis)
+    ordered = sort(_as_lines(x, axes))
+    middle = mean(getitem(ordered, (..., slice((n - 1) // 2, n // 2 + 1))), -1)
+    middle = where(any(ordered != ordered, -1), math.nan, middle)
+    kept = tuple(1 if i in axes else length for i, length in enumerate(shape_of(x)))
+    return reshape(middle, kept) if keepdims else middle
+
+
+@explains_keywords
+def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Operand:
+    """The index of the first largest element. It has no gradient."""
+    return _argmax(x, axis=axis, keepdims=keepdims)
+
+
+@explains_keywords
+def argmin(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Operand:
+    """The index of the first smallest element. It has no gradient."""
+    return _argmin(x, axis=axis, keepdims=keepdims)
+
+
+@explains_keywords
+def any(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
+    """Whether some element is true."""
+    return _any(x, axis=axis, keepdims=keepdims)
+
+
+@explains_keywords
+def all(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
+    """Whether every element is true."""
+    return _all(x, axis=axis, keepdims=keepdims)
+
+
+# Spread and length
+
+
+def _centred(x: Operand, axis: Axis) -> Operand:
+    return x - _mean(x, axis=axis, keepdims=True)
+
+
+def _freedom(x: Operand, axis: Axis, ddof: float) -> float:
+    return builtins.max(_count(x, axis) - ddof, 0)
+
+
+def _variance(x: Value, axis: Axis, keepdims: bool, ddof: float) -> Value:
+    if getattr(x, "dtype", None) not in (np.float64, np.float32):
+        return np.var(x, axis, ddof=ddof, keepdims=keepdims)
+    squares = x - _mean_forward(x, axis, keepdims=True)
+    squares *= squares
+    return np.add.reduce(squares, axis, keepdims=keepdims) / _freedom(x, axis, ddof)
+
+
+def _var_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ddof: float, **_: bool) -> Operand:
+    return aligned(2 * g / _freedom(x, axis, ddof), x, axis) * _centred(x, axis)
+
+
+def _std_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ddof: float, **_: bool) -> Operand:
+    # The mean of equal numbers may be off by a rounding error, which centring twice removes.
+    deviations = _centred(_centred(x, axis), axis)
+    return aligned(g / (_freedom(x, axis, ddof) * nonzero_divisor(y)), x, axis) * deviations
+
+
+def _norm_forward(x: Value, axis: Axis, keepdims: bool, ord: float) -> Value:
+    x = floating(x)
+    if ord == 2:
+        return np.sqrt(np.add.reduce(x * x, axis, keepdims=keepdims))
+    return np.add.reduce(np.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _norm_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ord: float, **_: bool) -> Operand:
+    if ord == 2:
+        return aligned(g / nonzero_divisor(y), x, axis) * x
+    ratio = abs(x) / aligned(nonzero_divisor(y), x, axis)
+    if ord < 1:
+        ratio = nonzero_divisor(ratio)
+    return aligned(g, x, axis) * sign(x) * ratio ** (ord - 1)
+
+
+_var: Operation = primitive("var", _variance, _var_rule)
+_std: Operation = primitive("std", lambda x, **how: np.sqrt(_variance(x, **how)), _std_rule)
+_norm: Operation = primitive("norm", _norm_forward, _norm_rule)
+
+
+@explains_keywords
+def var(x: Operand, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Operand:
+    """The variance: the squared deviations from the mean, summed and divided by n − `ddof`."""
+    return _var(x, axis=axis, keepdims=keepdims, ddof=ddof)
+
+
+@explains_keywords
+def std(x: Operand, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Operand:
+    """The square root of `var`. Where all elements are equal, its gradient is taken as 0."""
+    return _std(x, axis=axis, keepdims=keepdims, ddof=ddof)
+
+
+@explains_keywords
+def norm(x: Operand, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Operand:
+    """The Euclidean length, or another norm as in `np.linalg.norm`. Its gradient at 0 is 0.
+
+    A vector takes any number as `ord`. A matrix takes "fro", ±1 or ±inf.
+    """
+    if ord is None:
+        return _norm(x, axis=axis, keepdims=keepdims, ord=2)
+    axes = _axes(x, axis)
+    if len(axes) == 2 and ord == "fro":
+        return norm(x, None, axes, keepdims)
+    if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = sum(abs(multiply(x, 1.0)), axes[0 if ord in (1, -1) else 1], keepdims=True)
+        return (max if ord > 0 else min)(sums, axes, keepdims=keepdims)
+    if len(axes) != 1 or isinstance(ord, str):
+        raise ValueError(
+            f"norm has no ord={ord!r} over {len(axes)} axes. Pass axis= for the norm of each "
+            "vector, or leave ord out for the root of the sum of all squares."
+        )
+    if math.isinf(ord):
+        return (max if ord > 0 else min)(abs(multiply(x, 1.0)), axes, keepdims=keepdims)
+    if ord == 0:
+        return sum(abs(sign(multiply(x, 1.0))), axes, keepdims=keepdims)
+    return _norm(x, axis=axes, keepdims=keepdims, ord=float(ord))

@@ -1,46 +1,144 @@
-"""Rearrange, broadcast, join and convert tensors."""
+"""Reshape, transpose, broadcast, join, split and convert tensors."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
-from tinygrad_ann.engine.values import Operand, Shape
+from tinygrad_ann.engine.primitive import Operation, identity, is_tensor, primitive, shape_of
+from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.indexing import along, getitem
+
+Axes: TypeAlias = int | Sequence[int]
+
+
+def as_tuple(lengths: Any) -> Shape:
+    """One integer, or any sequence of them, as a tuple."""
+    if type(lengths) is tuple:
+        return lengths
+    return (lengths,) if type(lengths) is int else tuple(np.ravel(lengths).tolist())
+
+
+def _broadcast(x: Value, shape: Shape) -> Value:
+    x = np.asarray(x)
+    if x.ndim > len(shape) or math.prod(shape) > 2048:
+        return np.broadcast_to(x, shape)
+    filled = np.empty(shape, x.dtype)  # filling a small array is quicker than making a view
+    filled[...] = x
+    return filled
+
 
 _reshape: Operation = primitive(
     "reshape",
     lambda x, shape: np.asarray(x).reshape(shape),
-    lambda g, y, x, shape: reshape(g, x.shape),
+    lambda g, y, x, shape: g.reshape(x.shape),
     kind="linear",
 )
 _transpose: Operation = primitive(
     "transpose",
     lambda x, axes: np.asarray(x).transpose(axes),
-    lambda g, y, x, axes: _transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
+    lambda g, y, x, axes: g.transpose(tuple(map(axes.index, range(len(axes))))),
     kind="linear",
 )
 _broadcast_to: Operation = primitive(
-    "broadcast_to", np.broadcast_to, lambda g, y, x, shape: sum_to(g, x.shape), kind="linear"
+    "broadcast_to", _broadcast, lambda g, y, x, shape: sum_to(g, x.shape), kind="linear"
 )
 _astype: Operation = primitive(
     "astype", lambda x, dtype: np.asarray(x, dtype)[()], lambda g, y, x, dtype: g, kind="linear"
 )
 _stack: Operation = primitive(
     "stack",
-    np.stack,
-    lambda g, y, inputs, position, axis: g[(slice(None),) * axis + (position,)],
+    lambda inputs, axis: np.stack(inputs, axis) if axis else np.array(inputs),
+    lambda g, y, inputs, position, axis: g[along(axis, position)],
+    kind="linear",
+    variadic=True,
+)
+_concatenate: Operation = primitive(
+    "concatenate",
+    lambda inputs, axis, starts: np.concatenate(inputs, axis),
+    lambda g, y, inputs, position, axis, starts: g[
+        along(axis, slice(starts[position], starts[position + 1]))
+    ],
     kind="linear",
     variadic=True,
 )
 
 
-def reshape(x: Operand, shape: int | Sequence[int]) -> Operand:
+def astype(x: Operand, dtype: Any) -> Operand:
+    """Convert to `dtype`. Integers and booleans have no gradient."""
+    dtype = np.dtype(dtype)
+    if dtype.kind != "f" and getattr(x, "requires_grad", False):
+        x = x.detach()
+    return _astype(x, dtype=dtype)
+
+
+def copy(x: Operand) -> Operand:
+    """A copy, through which the gradient flows."""
+    return identity(x) if is_tensor(x) else np.array(x)
+
+
+# The same elements in the same order
+
+
+def reshape(x: Operand, shape: Axes) -> Operand:
     """The same elements in another shape. One length may be -1."""
-    return _reshape(x, shape=tuple(shape) if isinstance(shape, (tuple, list)) else (shape,))
+    return _reshape(x, shape=as_tuple(shape))
+
+
+def ravel(x: Operand) -> Operand:
+    """All of the elements along one axis."""
+    return _reshape(x, shape=(-1,))
+
+
+def flatten(x: Operand, *axes: Any, **keywords: Any) -> Operand:
+    """The same as `ravel`."""
+    if axes or keywords:
+        raise TypeError(
+            "flatten joins all of the axes, as in NumPy. To keep the first, as PyTorch's "
+            "flatten(1) does, write .reshape(len(x), -1)."
+        )
+    return ravel(x)
+
+
+@explains_keywords
+def squeeze(x: Operand, axis: Axes | None = None) -> Operand:
+    """Drop `axis`, which must have length 1, or else every axis that has."""
+    shape = shape_of(x)
+    if axis is None:
+        return reshape(x, tuple(n for n in shape if n != 1))
+    gone = normalize_axis_tuple(axis, len(shape))
+    if any(shape[i] != 1 for i in gone):
+        raise ValueError(f"squeeze needs length 1 along axis {axis}, but the shape is {shape}.")
+    return reshape(x, tuple(n for i, n in enumerate(shape) if i not in gone))
+
+
+@explains_keywords
+def expand_dims(x: Operand, axis: Axes) -> Operand:
+    """Insert axes of length 1."""
+    shape, new = list(shape_of(x)), as_tuple(axis)
+    for i in sorted(normalize_axis_tuple(new, len(shape) + len(new))):
+        shape.insert(i, 1)
+    return reshape(x, tuple(shape))
+
+
+def atleast_1d(x: Operand) -> Operand:
+    """`x`, with an axis added if it has none."""
+    return reshape(x, shape_of(x) or (1,))
+
+
+def atleast_2d(x: Operand) -> Operand:
+    """`x`, as a single row if it has fewer than two axes."""
+    shape = shape_of(x)
+    return reshape(x, (1,) * (2 - len(shape)) + shape)
+
+
+# The axes in another order
 
 
 def transpose(x: Operand, axes: Sequence[int] | None = None) -> Operand:
@@ -53,13 +151,34 @@ def transpose(x: Operand, axes: Sequence[int] | None = None) -> Operand:
 def swapaxes(x: Operand, axis1: int, axis2: int) -> Operand:
     """Exchange two axes."""
     axes = list(range(len(shape_of(x))))
-    axes[axis1], axes[axis2] = axes[axis2], axes[axis1]
+    first, second = normalize_axis_index(axis1, len(axes)), normalize_axis_index(axis2, len(axes))
+    axes[first], axes[second] = second, first
     return _transpose(x, axes=tuple(axes))
 
 
-def broadcast_to(x: Operand, shape: Sequence[int]) -> Operand:
+def matrix_transpose(x: Operand) -> Operand:
+    """Exchange the last two axes, as `.mT` does."""
+    return swapaxes(x, -1, -2)
+
+
+def moveaxis(x: Operand, source: Axes, destination: Axes) -> Operand:
+    """Move axes to new positions, and keep the others in order."""
+    ndim = len(shape_of(x))
+    old, new = normalize_axis_tuple(source, ndim), normalize_axis_tuple(destination, ndim)
+    if len(old) != len(new):
+        raise ValueError(f"moveaxis needs one destination per source, not {new} for {old}.")
+    axes = [i for i in range(ndim) if i not in old]
+    for position, axis in sorted(zip(new, old)):
+        axes.insert(position, axis)
+    return _transpose(x, axes=tuple(axes))
+
+
+# Broadcasting
+
+
+def broadcast_to(x: Operand, shape: Axes) -> Operand:
     """Repeat `x` along new or length-1 axes until it has `shape`."""
-    return _broadcast_to(x, shape=tuple(shape))
+    return _broadcast_to(x, shape=as_tuple(shape))
 
 
 def sum_to(x: Operand, shape: Shape) -> Operand:
@@ -71,17 +190,79 @@ def sum_to(x: Operand, shape: Shape) -> Operand:
     return x
 
 
-def astype(x: Operand, dtype: Any) -> Operand:
-    """Convert to `dtype`. Integers and booleans have no gradient."""
-    dtype = np.dtype(dtype)
-    if dtype.kind != "f" and getattr(x, "requires_grad", False):
-        x = x.detach()
-    return _astype(x, dtype=dtype)
+# Joining and splitting
 
 
+@explains_keywords
 def stack(arrays: Iterable[Operand], axis: int = 0) -> Operand:
     """Join arrays of one shape along a new axis."""
     arrays = tuple(arrays)
-    if not arrays:
-        raise ValueError("stack needs at least one array.")
-    return _stack(*arrays, axis=normalize_axis_index(axis, len(shape_of(arrays[0])) + 1))
+    shapes = set(map(shape_of, arrays))
+    if len(shapes) != 1:
+        raise ValueError(f"stack needs arrays of one shape, but got {sorted(shapes) or 'none'}.")
+    return _stack(*arrays, axis=normalize_axis_index(axis, len(shapes.pop()) + 1))
+
+
+@explains_keywords
+def concatenate(arrays: Iterable[Operand], axis: int | None = 0) -> Operand:
+    """Join arrays along an axis that they have, or flattened if `axis` is None."""
+    if axis is None:
+        return concatenate(map(ravel, arrays))
+    arrays = tuple(arrays)
+    shapes = list(map(shape_of, arrays))
+    if len(set(map(len, shapes))) != 1 or not shapes[0]:
+        raise ValueError(
+            f"concatenate needs arrays with the same number of axes, at least one, but got shapes "
+            f"{sorted(set(shapes))}. To join along a new axis, use stack."
+        )
+    axis = normalize_axis_index(axis, len(shapes[0]))
+    starts = tuple(accumulate([shape[axis] for shape in shapes], initial=0))
+    return _concatenate(*arrays, axis=axis, starts=starts)
+
+
+def append(x: Operand, values: Operand, axis: int | None = None) -> Operand:
+    """`x` followed by `values`, flattened unless there is an `axis`."""
+    return concatenate((x, values), axis)
+
+
+def hstack(arrays: Iterable[Operand]) -> Operand:
+    """Join side by side: vectors end to end, and anything larger along its second axis."""
+    parts = list(map(atleast_1d, arrays))
+    return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0)
+
+
+def vstack(arrays: Iterable[Operand]) -> Operand:
+    """Join top to bottom, with each vector as a row."""
+    return concatenate(map(atleast_2d, arrays))
+
+
+def column_stack(arrays: Iterable[Operand]) -> Operand:
+    """Join side by side, with each vector as a column."""
+    return concatenate([x if len(shape_of(x)) > 1 else reshape(x, (-1, 1)) for x in arrays], 1)
+
+
+@explains_keywords
+def array_split(x: Operand, indices_or_sections: Axes, axis: int = 0) -> list[Operand]:
+    """Cut `x` at a list of indices, or into a number of parts as nearly equal as can be."""
+    axis = normalize_axis_index(axis, len(shape_of(x)))
+    if shape_of(indices_or_sections):
+        cuts = [0, *as_tuple(indices_or_sections), None]
+    else:
+        (sections,) = as_tuple(indices_or_sections)
+        if sections < 1:
+            raise ValueError(f"The number of parts must be at least 1, not {sections}.")
+        length, longer = divmod(shape_of(x)[axis], sections)
+        cuts = [i * length + min(i, longer) for i in range(sections + 1)]
+    return [getitem(x, along(axis, slice(start, stop))) for start, stop in pairwise(cuts)]
+
+
+@explains_keywords
+def split(x: Operand, indices_or_sections: Axes, axis: int = 0) -> list[Operand]:
+    """Cut `x` at a list of indices, or into a number of equal parts."""
+    parts: list[Operand] = array_split(x, indices_or_sections, axis)
+    if not shape_of(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        raise ValueError(
+            f"Axis {axis} of shape {shape_of(x)} does not split into {len(parts)} equal parts. "
+            "For unequal ones, use array_split."
+        )
+    return parts

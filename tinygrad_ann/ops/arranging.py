@@ -1,0 +1,238 @@
+"""Select, repeat, shift, pad and sort elements. Nearly all of it is indexing in disguise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, shape_of
+from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.ops.arithmetic import subtract, where
+from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.indexing import ARRAY, Piece, along, assemble, getitem
+from tinygrad_ann.ops.logic import not_equal
+from tinygrad_ann.ops.shapes import Axes, as_tuple, astype, broadcast_to, moveaxis, ravel, reshape
+
+
+def on_one_axis(x: Operand, axis: int | None) -> tuple[Operand, int]:
+    """`x` and an `axis` that is not negative. As in NumPy, None means `x` flattened."""
+    ndim = len(shape_of(x))
+    if axis is None or not ndim:
+        return x if ndim == 1 else ravel(x), normalize_axis_index(axis or 0, 1)
+    return x, normalize_axis_index(axis, ndim)
+
+
+# Selecting
+
+
+@explains_keywords
+def take(x: Operand, indices: Operand, axis: int | None = None) -> Operand:
+    """The elements at `indices` along `axis`, or of the flattened `x`."""
+    x, axis = on_one_axis(x, axis)
+    if getattr(indices, "dtype", None) == np.bool_:  # here they mean 0 and 1, and not a mask
+        indices = astype(indices, np.intp)
+    return getitem(x, along(axis, indices))
+
+
+@explains_keywords
+def take_along_axis(x: Operand, indices: Operand, axis: int | None = -1) -> Operand:
+    """From each line of `x` along `axis`, the elements that its line of `indices` names."""
+    x, axis = on_one_axis(x, axis)
+    shape = shape_of(x)
+    if len(shape_of(indices)) != len(shape):
+        raise ValueError(
+            f"take_along_axis needs indices with as many axes as shape {shape}, not shape "
+            f"{shape_of(indices)}. Add one, as in indices[:, None]."
+        )
+    grid = np.indices((*shape[:axis], 1, *shape[axis + 1 :]), sparse=True)
+    return getitem(x, (*grid[:axis], indices, *grid[axis + 1 :]))
+
+
+def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
+    """The diagonal of two axes, as the last axis. A positive `offset` is above the main one."""
+    if (axis1, axis2, len(shape_of(x))) != (0, 1, 2):
+        x = moveaxis(x, (axis1, axis2), (-2, -1))
+    return getitem(x, (..., *_diagonal_index(shape_of(x), offset)))
+
+
+def _diagonal_index(shape: Shape, offset: int) -> tuple[Value, Value]:
+    rows = np.arange(max(-offset, 0), min(shape[-2], shape[-1] - offset))
+    return rows, rows + offset
+
+
+def diag(x: Operand, k: int = 0) -> Operand:
+    """A matrix with the vector `x` on its `k`th diagonal, or that diagonal of the matrix `x`."""
+    shape = shape_of(x)
+    if len(shape) == 2:
+        return diagonal(x, k)
+    if len(shape) != 1:
+        raise ValueError(f"diag needs a vector or a matrix, not shape {shape}: see diagonal.")
+    square = (shape[0] + abs(k),) * 2
+    return assemble([Piece((ARRAY, ARRAY), _diagonal_index(square, k), x)], square)
+
+
+def tril(x: Operand, k: int = 0) -> Operand:
+    """`x` with zeros above its `k`th diagonal."""
+    return where(_triangle(shape_of(x), k), x, False)  # False is a zero that fits any dtype
+
+
+def triu(x: Operand, k: int = 0) -> Operand:
+    """`x` with zeros below its `k`th diagonal."""
+    return where(_triangle(shape_of(x), k - 1), False, x)
+
+
+def _triangle(shape: Shape, k: int) -> Value:
+    if not shape:
+        raise ValueError("A triangle needs a matrix, not a single number.")
+    return np.tri(shape[-2:][0], shape[-1], k, dtype=bool)
+
+
+# Shifting and repeating
+
+
+@explains_keywords
+def flip(x: Operand, axis: Axes | None = None) -> Operand:
+    """Reverse the order along `axis`, or along every axis."""
+    axes = range(len(shape_of(x)))
+    flipped = axes if axis is None else normalize_axis_tuple(axis, len(axes))
+    return getitem(x, tuple(slice(None, None, -1 if i in flipped else None) for i in axes))
+
+
+_roll: Operation = primitive(
+    "roll",
+    lambda x, shift, axis: np.roll(x, shift, axis),
+    lambda g, y, x, shift, axis: _roll(g, shift=tuple(-n for n in shift), axis=axis),
+    kind="linear",
+)
+
+
+@explains_keywords
+def roll(x: Operand, shift: Axes, axis: Axes | None = None) -> Operand:
+    """Shift the elements along `axis`. Those that fall off the end come back at the start."""
+    return _roll(x, shift=as_tuple(shift), axis=None if axis is None else as_tuple(axis))
+
+
+@explains_keywords
+def diff(x: Operand, n: int = 1, axis: int = -1) -> Operand:
+    """Each element less the one before it, `n` times over."""
+    axis = normalize_axis_index(axis, len(shape_of(x)))
+    if n < 0:
+        raise ValueError(f"diff cannot be taken {n} times.")
+    difference = not_equal if getattr(x, "dtype", None) == np.bool_ else subtract
+    for _ in range(n):
+        x = difference(getitem(x, along(axis, slice(1, None))), getitem(x, along(axis, slice(-1))))
+    return x
+
+
+def tile(x: Operand, reps: Axes) -> Operand:
+    """Lay copies of `x` side by side, `reps` times along each axis."""
+    shape, reps = shape_of(x), as_tuple(reps)
+    shape, reps = (1,) * (len(reps) - len(shape)) + shape, (1,) * (len(shape) - len(reps)) + reps
+    single = reshape(x, tuple(length for n in shape for length in (1, n)))
+    copies = broadcast_to(single, tuple(length for pair in zip(reps, shape) for length in pair))
+    return reshape(copies, tuple(map(math.prod, zip(reps, shape))))
+
+
+@explains_keywords
+def repeat(x: Operand, repeats: Axes, axis: int | None = None) -> Operand:
+    """Repeat each element along `axis`: all of them equally often, or each as it is told."""
+    x, axis = on_one_axis(x, axis)
+    shape = shape_of(x)
+    if not isinstance(repeats, int):
+        return take(x, np.repeat(np.arange(shape[axis]), np.asarray(repeats)), axis)
+    before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    copies = broadcast_to(
+        reshape(x, (*before, length, 1, *after)), (*before, length, repeats, *after)
+    )
+    return reshape(copies, (*before, length * repeats, *after))
+
+
+# Padding
+
+
+def _interior(shape: Shape, widths: tuple[Shape, ...]) -> tuple[slice, ...]:
+    return tuple([slice(before, before + n) for n, (before, _) in zip(shape, widths)])
+
+
+def _pad_with_zeros(x: Value, widths: tuple[Shape, ...]) -> Value:
+    x = np.asarray(x)
+    padded = np.zeros([n + sum(width) for n, width in zip(x.shape, widths)], x.dtype)
+    padded[_interior(x.shape, widths)] = x
+    return padded
+
+
+_pad: Operation = primitive(
+    "pad", _pad_with_zeros, lambda g, y, x, widths: g[_interior(x.shape, widths)], kind="linear"
+)
+
+
+def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Operand:
+    """Add a border: "constant", or copied from `x` by "edge", "reflect", "symmetric" or "wrap".
+
+    `pad_width` is one width, one pair (before, after), or such a pair for each axis.
+    """
+    shape, given = shape_of(x), np.asarray(pad_width)
+    if given.dtype.kind not in "iu" or min(given.flat, default=0) < 0:
+        raise ValueError(f"pad needs whole widths that are not negative, not {pad_width}.")
+    widths = tuple(map(tuple, broadcast_to(given, (len(shape), 2)).tolist()))
+    zeros = type(constant_values) in (int, float) and constant_values == 0
+    if mode == "constant":
+        padded = _pad(x, widths=widths)
+        if zeros:
+            return padded
+        if not is_tensor(constant_values) or constant_values.shape:
+            blank = np.zeros(shape, padded.dtype)
+            constant_values = np.pad(blank, widths, constant_values=constant_values)
+        return where(_pad(np.ones(shape, bool), widths=widths), padded, constant_values)
+    if mode not in ("edge", "reflect", "symmetric", "wrap") or not zeros:
+        raise ValueError(
+            f"pad cannot use mode={mode!r} here. The modes are 'constant', which alone takes "
+            "constant_values, 'edge', 'reflect', 'symmetric' and 'wrap'."
+        )
+    sources = [np.pad(np.arange(n), width, mode) for n, width in zip(shape, widths)]  # type: ignore[call-overload]
+    return getitem(x, np.ix_(*sources))
+
+
+# Sorting
+
+
+def _mean_over_ties(g: Value, ordered: Value, axis: int) -> Value:
+    """`g`, averaged over each run of equal elements in `ordered`."""
+    lines = ordered.swapaxes(axis, -1)
+    starts_run = np.ones(lines.shape, bool)
+    starts_run[..., 1:] = lines[..., 1:] != lines[..., :-1]
+    if starts_run.all():
+        return g
+    run = np.cumsum(starts_run) - 1
+    means = np.bincount(run, g.swapaxes(axis, -1).ravel()) / np.bincount(run)
+    return means[run].reshape(lines.shape).swapaxes(axis, -1).astype(g.dtype)
+
+
+_share_ties: Operation = primitive(
+    "share_ties",
+    _mean_over_ties,
+    lambda g, y, x, ordered, axis: _share_ties(g, ordered, axis=axis),
+    None,
+    kind="linear",
+)
+# Sorting is indexing by `argsort`. This step, which follows it, changes only the gradient.
+_sorted: Operation = primitive(
+    "sort", lambda x, axis: x, lambda g, y, x, axis: _share_ties(g, y, axis=axis)
+)
+_argsort: Operation = primitive("argsort", np.argsort, None)
+
+
+@explains_keywords
+def argsort(x: Operand, axis: int | None = -1, kind: str | None = None) -> Operand:
+    """The indices that would sort `x`. They have no gradient."""
+    return _argsort(x, axis=axis, kind=kind)
+
+
+@explains_keywords
+def sort(x: Operand, axis: int | None = -1) -> Operand:
+    """A copy in rising order. Equal elements share their gradients equally."""
+    x, axis = on_one_axis(x, axis)
+    return _sorted(take_along_axis(x, argsort(x, axis), axis), axis=axis)

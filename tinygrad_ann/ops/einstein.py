@@ -1,0 +1,95 @@
+"""Sums of products in Einstein's notation. The gradient of one is another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from string import ascii_letters
+
+import numpy as np
+
+from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
+from tinygrad_ann.engine.values import Operand, Value
+from tinygrad_ann.ops.shapes import sum_to
+
+
+def _unused_letters(subscripts: str) -> Iterator[str]:
+    return (letter for letter in ascii_letters if letter not in subscripts)
+
+
+def _terms(subscripts: str) -> tuple[list[str], str]:
+    inputs, _, output = subscripts.partition("->")
+    return inputs.split(","), output
+
+
+def _lengths(terms: Sequence[str], operands: Sequence[Operand]) -> dict[str, int]:
+    """The length that each letter stands for. As ever, length 1 broadcasts."""
+    lengths: dict[str, int] = {}
+    for term, x in zip(terms, operands):
+        for letter, n in zip(term, shape_of(x)):
+            if lengths.get(letter, 1) == 1:
+                lengths[letter] = n
+    return lengths
+
+
+@lru_cache(maxsize=512)
+def _spelled_out(subscripts: str, ndims: tuple[int, ...]) -> str:
+    """The same subscripts with an explicit output, and with letters in place of each "..."."""
+    terms, output = _terms(subscripts.replace(" ", ""))
+    hidden = [ndim - len(term.replace("...", "")) for term, ndim in zip(terms, ndims)]
+    fit = [n == 0 or (n > 0 and "..." in term) for term, n in zip(terms, hidden)]
+    if len(terms) != len(ndims) or not all(fit):
+        raise ValueError(f"einsum's {subscripts!r} does not fit operands with {ndims} axes.")
+    if "->" not in subscripts:
+        once = [letter for letter in sorted(ascii_letters) if subscripts.count(letter) == 1]
+        output = "..." + "".join(once)
+    elif any(hidden) and "..." not in output:
+        raise ValueError(f"einsum's {subscripts!r} needs '...' in its output too.")
+    batch = "".join(_unused_letters(subscripts))[: max(hidden)]
+    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(terms, hidden)]
+    return f"{','.join(terms)}->{output.replace('...', batch)}"
+
+
+def _einsum_forward(inputs: Sequence[Value], subscripts: str, optimize: bool | str | None) -> Value:
+    if optimize is None:  # planning takes as long as some 50,000 multiplications
+        work = math.prod(_lengths(_terms(subscripts)[0], inputs).values())
+        optimize = len(inputs) > 1 and work > 50_000
+    return np.einsum(subscripts, *inputs, optimize=optimize)  # type: ignore[arg-type]
+
+
+def _einsum_rule(
+    g: Operand, y: Operand, inputs: Sequence[Operand], position: int, subscripts: str, **_: object
+) -> Operand:
+    # Exchange this input with the output: for "ij,jk->ik", the first gradient is "ik,jk->ij".
+    (terms, output), operands = _terms(subscripts), list(inputs)
+    x, own = inputs[position], terms[position]
+    terms[position], operands[position] = output, g
+
+    lengths, fresh, target = _lengths(terms, operands), _unused_letters(subscripts), ""
+    for letter, n in zip(own, x.shape):
+        if letter in target:  # a repeated letter picked a diagonal, which alone gets a gradient
+            target += next(fresh)
+            terms.append(letter + target[-1])
+            operands.append(np.eye(n, dtype=x.dtype))
+            continue
+        target += letter
+        if letter not in lengths or lengths[letter] == 1 != n:  # summed over in x alone
+            terms.append(letter)
+            operands.append(np.ones(n, x.dtype))
+    gradient = _einsum(*operands, subscripts=f"{','.join(terms)}->{target}", optimize=None)
+    return sum_to(gradient, x.shape)
+
+
+_einsum: Operation = primitive("einsum", _einsum_forward, _einsum_rule, variadic=True)
+
+
+def einsum(subscripts: str, *operands: Operand, optimize: bool | str | None = None) -> Operand:
+    """Multiply, and sum over the letters that the output lacks: "ij,jk->ik" is `matmul`.
+
+    Unless `optimize` says otherwise, the order of the products is planned if they are large.
+    """
+    if not isinstance(subscripts, str):
+        raise TypeError('einsum needs its subscripts first, as one string such as "ij,jk->ik".')
+    spelled_out = _spelled_out(subscripts, tuple([len(shape_of(x)) for x in operands]))
+    return _einsum(*operands, subscripts=spelled_out, optimize=optimize)

@@ -1,0 +1,81 @@
+"""More exponentials and logarithms, and the trigonometric and hyperbolic functions."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tinygrad_ann.engine.primitive import Operation, primitive
+from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.ops.arithmetic import exp, multiply, sqrt
+
+expm1: Operation = primitive(
+    "expm1", np.expm1, lambda g, y, x: g * exp(x), doc="eˣ − 1, accurate near 0."
+)
+log1p: Operation = primitive(
+    "log1p", np.log1p, lambda g, y, x: g / (1 + x), doc="log(1 + x), accurate near 0."
+)
+exp2: Operation = primitive("exp2", np.exp2, lambda g, y, x: g * (y * math.log(2)), doc="2ˣ.")
+log2: Operation = primitive(
+    "log2", np.log2, lambda g, y, x: g / (x * math.log(2)), doc="The logarithm to base 2."
+)
+log10: Operation = primitive(
+    "log10", np.log10, lambda g, y, x: g / (x * math.log(10)), doc="The logarithm to base 10."
+)
+
+sin: Operation = primitive("sin", np.sin, lambda g, y, x: g * cos(x), doc="The sine.")
+cos: Operation = primitive("cos", np.cos, lambda g, y, x: -g * sin(x), doc="The cosine.")
+tan: Operation = primitive("tan", np.tan, lambda g, y, x: g * (1 + y * y), doc="The tangent.")
+arcsin: Operation = primitive(
+    "arcsin", np.arcsin, lambda g, y, x: g / sqrt(1 - x * x), doc="The inverse sine."
+)
+arccos: Operation = primitive(
+    "arccos", np.arccos, lambda g, y, x: -g / sqrt(1 - x * x), doc="The inverse cosine."
+)
+arctan: Operation = primitive(
+    "arctan", np.arctan, lambda g, y, x: g / (1 + x * x), doc="The inverse tangent."
+)
+
+sinh: Operation = primitive("sinh", np.sinh, lambda g, y, x: g * cosh(x), doc="(eˣ − e⁻ˣ) / 2.")
+cosh: Operation = primitive("cosh", np.cosh, lambda g, y, x: g * sinh(x), doc="(eˣ + e⁻ˣ) / 2.")
+arcsinh: Operation = primitive(
+    "arcsinh", np.arcsinh, lambda g, y, x: g / cosh(y), doc="The inverse of `sinh`."
+)
+arccosh: Operation = primitive(
+    "arccosh", np.arccosh, lambda g, y, x: g / sinh(y), doc="The inverse of `cosh`."
+)
+arctanh: Operation = primitive(
+    "arctanh", np.arctanh, lambda g, y, x: g / (1 - x * x), doc="The inverse of `tanh`."
+)
+
+
+def nonzero_divisor(length: Operand) -> Operand:
+    """`length` with 1 in place of 0, so that a zero vector divided by its length stays zero."""
+    return length + (length == 0)
+
+
+hypot: Operation = primitive(
+    "hypot",
+    np.hypot,
+    lambda g, y, a, b: g * (a / nonzero_divisor(y)),
+    lambda g, y, a, b: g * (b / nonzero_divisor(y)),
+    doc="√(a² + b²). Its gradient at the origin is taken as 0.",
+)
+arctan2: Operation = primitive(
+    "arctan2",
+    np.arctan2,
+    lambda g, y, a, b: g * (b / nonzero_divisor(a * a + b * b)),
+    lambda g, y, a, b: -g * (a / nonzero_divisor(a * a + b * b)),
+    doc="The angle of the point (b, a). Its gradient at the origin is taken as 0.",
+)
+
+
+def deg2rad(x: Operand) -> Operand:
+    """Degrees as radians."""
+    return multiply(x, math.pi / 180)
+
+
+def rad2deg(x: Operand) -> Operand:
+    """Radians as degrees."""
+    return multiply(x, 180 / math.pi)
