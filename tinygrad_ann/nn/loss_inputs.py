@@ -5,6 +5,7 @@ A check on values is a primitive, so that a compiled step repeats it on every ba
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -62,6 +63,27 @@ def in_dtype_of(prediction: Operand, x: Operand) -> Operand:
     return x if x.dtype == prediction.dtype else astype(x, prediction.dtype)
 
 
+def as_weights(
+    name: str, weights: Operand, prediction: Operand, exactly: Shape | None = None
+) -> Operand:
+    """`weights` in the prediction's dtype: of shape `exactly`, or one that repeats to fill it."""
+    weights, shape = as_operand(weights), prediction.shape
+    if exactly is not None and weights.shape != exactly:
+        raise ValueError(
+            f"{name} needs one number for each class, in shape {exactly}, not {weights.shape}."
+        )
+    if exactly is None and lines_up(weights.shape, shape) and weights.shape != shape:
+        weights = reshape(weights, shape)
+    if weights.ndim > len(shape) or any(
+        n not in (1, length) for n, length in zip(weights.shape[::-1], shape[::-1])
+    ):
+        raise ValueError(
+            f"{name} has shape {weights.shape}, which does not fit a prediction of shape {shape}. "
+            "Give one number for each column, or a column with one number for each row."
+        )
+    return _check_weights(in_dtype_of(prediction, weights))
+
+
 def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None = None) -> Operand:
     """`target` as one class number for each row of `scores`."""
     rows = scores.shape[:-1]
@@ -86,23 +108,40 @@ def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
         # Read without its sign, a negative label is a huge one, so one maximum finds both faults.
         if np.maximum.reduce(labels.view(np.uintp), None, initial=0) < classes:
             return labels
-    right = ((target >= 0) & (target < classes) & (target == np.floor(target))) | (
-        target == ignored
+    is_class = (target >= 0) & (target < classes) & (target == np.floor(target))
+    _refuse(
+        ~is_class & (target != ignored),
+        target,
+        f"The label {{}} is not one of the prediction's {classes} classes. Labels are whole "
+        f"numbers from 0 to {classes - 1}: renumber them, or give the model an output for each.",
     )
-    if not right.all():
-        raise ValueError(
-            f"The label {target[~right][0]} is not one of the prediction's {classes} classes. "
-            f"Labels are whole numbers from 0 to {classes - 1}: renumber them, or give the model "
-            "one output for each class."
-        )
     return target.astype(np.intp)
 
 
-def _fractions_forward(x: Value, what: str, fix: str) -> Value:
-    outside = np.asarray((x < 0) | (x > 1))
-    if outside.any():
-        raise ValueError(f"{what} must lie between 0 and 1, but one is {x[outside][0]}. {fix}")
-    return x
+def _refuse(wrong: Value, x: Value, message: str) -> None:
+    """Raise `message`, filled in with the first wrong element of `x`, if there is one."""
+    if wrong.any():
+        raise ValueError(message.format(np.asarray(x)[wrong][0]))
+
+
+def _probabilities_forward(p: Value) -> Value:
+    _refuse(
+        np.less(p, 0) | np.greater(p, 1),
+        p,
+        "binary_cross_entropy needs predicted probabilities, between 0 and 1, but one is {}. "
+        "End the model with a sigmoid, or use binary_cross_entropy_with_logits.",
+    )
+    return p
+
+
+def _targets_forward(t: Value) -> Value:
+    _refuse(
+        np.less(t, 0) | np.greater(t, 1),
+        t,
+        "Yes-or-no targets must lie between 0 and 1, but one is {}. Write no as 0 and yes as 1, "
+        "or use cross_entropy for more than two classes.",
+    )
+    return t
 
 
 def _distribution_forward(x: Value) -> Value:
@@ -118,29 +157,29 @@ def _distribution_forward(x: Value) -> Value:
     return x
 
 
-def _signs_forward(target: Value) -> Value:
-    wrong = np.asarray((target != 0) & (np.abs(target) != 1))
-    if wrong.any():
-        raise ValueError(
-            f"With one score for each target, hinge_loss needs targets of -1 (or 0) and 1, but one "
-            f"is {target[wrong][0]}. For more classes, give the model one output for each."
-        )
-    return target - (target == 0)
+def _signs_forward(t: Value) -> Value:
+    _refuse(
+        (np.abs(t) != 1) & (t != 0),
+        t,
+        "With one score for each target, hinge_loss needs targets of 1 and -1 (or 0), but one is "
+        "{}. For more classes, give the model one output for each.",
+    )
+    return t - (t == 0)
 
 
-def _weights_forward(weight: Value) -> Value:
-    wrong = np.asarray(~np.isfinite(weight) | (weight < 0))
-    if wrong.any():
-        raise ValueError(f"Weights must be finite and not negative, but one is {weight[wrong][0]}.")
-    return weight
+def _weights_forward(w: Value) -> Value:
+    _refuse(~np.isfinite(w) | (w < 0), w, "Weights must be finite and at least 0, but one is {}.")
+    return w
 
 
+def _check(name: str, forward: Callable[[Value], Value]) -> Operation:
+    """An operation that hands its input on, unless `forward` objects."""
+    return primitive(name, forward, lambda g, y, x: g)
+
+
+check_probabilities: Operation = _check("check_probabilities", _probabilities_forward)
+check_targets: Operation = _check("check_targets", _targets_forward)
+check_distribution: Operation = _check("check_distribution", _distribution_forward)
+_check_weights: Operation = _check("check_weights", _weights_forward)
 _check_labels: Operation = primitive("check_labels", _labels_forward, None)
-check_fractions: Operation = primitive(
-    "check_fractions", _fractions_forward, lambda g, y, x, what, fix: g
-)
-check_distribution: Operation = primitive(
-    "check_distribution", _distribution_forward, lambda g, y, x: g
-)
-check_weights: Operation = primitive("check_weights", _weights_forward, lambda g, y, x: g)
 as_signs: Operation = primitive("signs", _signs_forward, None)

@@ -68,7 +68,7 @@ class SGD(Optimizer):
 
 
 class _Betas(BaseSetting[tuple[float, float]]):
-    """Adam's two decay rates. Changing one rescales its sum, to keep the mean that it stands for."""
+    """Adam's two decay rates. Changing one rescales its sum, so that the mean stays."""
 
     def checked(self, value: Any) -> tuple[float, float]:
         if np.shape(value) != (2,):
@@ -143,7 +143,7 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """`Adam` whose weight decay bypasses the running means: each step first takes lr·decay·w off."""
+    """`Adam` whose weight decay bypasses the running means: each step takes lr·decay·w off."""
 
     _decoupled = True
 

@@ -82,7 +82,7 @@ class Optimizer:
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Update each parameter that has a gradient.
 
-        A `closure` computes the loss. If given, it supplies the gradients, and its loss is returned.
+        If given, `closure()` computes the loss that supplies the gradients, which is returned.
         """
         loss = None if closure is None else self._evaluate(closure)
         self._follow_dtypes()

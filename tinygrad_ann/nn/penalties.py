@@ -1,0 +1,48 @@
+"""Keep weights small by charging for them: `loss + 1e-4 * nn.l2_penalty(model)`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+
+import numpy as np
+
+from tinygrad_ann import ops
+from tinygrad_ann.engine.primitive import Operation, primitive
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.nn.module import Module
+
+__all__ = ["l1_penalty", "l2_penalty"]
+
+_sum_of_squares: Operation = primitive(
+    "sum_of_squares", lambda w: np.add.reduce(w * w, None), lambda g, y, w: 2 * g * w
+)
+
+
+def l1_penalty(weights: Module | Tensor | Iterable[Tensor]) -> Operand:
+    """Σ|w|, which drives unneeded weights toward 0. For a model, it leaves out the biases."""
+    return reduce(ops.add, (ops.sum(abs(w)) for w in _penalised(weights)))
+
+
+def l2_penalty(weights: Module | Tensor | Iterable[Tensor]) -> Operand:
+    """Σw², which shrinks large weights most. For a model, it leaves out the biases."""
+    return reduce(ops.add, map(_sum_of_squares, _penalised(weights)))
+
+
+def _penalised(weights: Module | Tensor | Iterable[Tensor]) -> list[Tensor]:
+    if isinstance(weights, Tensor):
+        return [weights]
+    if isinstance(weights, Module):
+        named = weights.named_parameters()
+        weights = [w for path, w in named if "bias" not in path.rpartition(".")[2]]
+    listed = list(weights)
+    if not listed:
+        raise ValueError("There are no weights to penalise.")
+    for w in listed:
+        if not isinstance(w, Tensor):
+            raise TypeError(
+                f"A penalty needs a model or its tensors, not a {type(w).__name__}, which no "
+                "gradient could reach. Pass the parameters themselves, without .data."
+            )
+    return list(dict.fromkeys(listed))
