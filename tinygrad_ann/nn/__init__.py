@@ -14,6 +14,7 @@ from tinygrad_ann.nn.activations import (
     Softplus,
     Tanh,
 )
+from tinygrad_ann.nn.attention import MultiheadAttention
 from tinygrad_ann.nn.convolution import (
     AvgPool1d,
     AvgPool2d,
@@ -24,13 +25,22 @@ from tinygrad_ann.nn.convolution import (
     MaxPool2d,
 )
 from tinygrad_ann.nn.dense import MLP, Layer, Linear, Neuron
+from tinygrad_ann.nn.dropout import Dropout
+from tinygrad_ann.nn.embedding import Embedding
 from tinygrad_ann.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
+    hinge_loss,
+    huber_loss,
+    l1_loss,
     mse_loss,
 )
 from tinygrad_ann.nn.module import Buffer, Module, Parameter
+from tinygrad_ann.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+from tinygrad_ann.nn.overview import summary
+from tinygrad_ann.nn.penalties import l1_penalty, l2_penalty
+from tinygrad_ann.nn.recurrent import GRU, LSTM, RNN
 from tinygrad_ann.nn.sequential import Sequential
 
 __all__ = [
@@ -61,8 +71,23 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "Flatten",
+    "Dropout",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "LayerNorm",
+    "Embedding",
+    "RNN",
+    "LSTM",
+    "GRU",
+    "MultiheadAttention",
+    "summary",
     "mse_loss",
+    "l1_loss",
+    "huber_loss",
+    "hinge_loss",
     "cross_entropy",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "l1_penalty",
+    "l2_penalty",
 ]
