@@ -35,10 +35,25 @@ def fraction(name: str, value: float) -> float:
     return float(value)
 
 
+def only_batch_first(batch_first: bool) -> None:
+    """Refuse sequences that have their steps on the first axis."""
+    if not batch_first:
+        raise ValueError(
+            "Sequences are always (batch, steps, features). Leave out batch_first=False, and pass "
+            "x.swapaxes(0, 1)."
+        )
+
+
 def as_operand(x: Any) -> Operand:
     """A Tensor or an array, from either or from a list, which may hold Tensors."""
     if isinstance(x, (list, tuple)) and _holds_tensor(x):
-        return ops.stack([as_operand(item) for item in x])
+        items = [as_operand(item) for item in x]
+        if len({item.shape for item in items}) > 1:
+            raise ValueError(
+                f"Expected one tensor, but got a {type(x).__name__} of them, of unequal shapes. "
+                "Recurrent and attention layers return a pair: pass on its first item, [0]."
+            )
+        return ops.stack(items)
     return x if is_tensor(x) else as_array(x)
 
 

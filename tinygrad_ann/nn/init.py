@@ -13,12 +13,17 @@ from tinygrad_ann.nn.module import Parameter
 RECTIFIERS = ("relu", "leakyrelu", "elu", "gelu", "silu", "softplus")
 
 
+def floating(dtype: Any) -> np.dtype[Any]:
+    """The type of a layer's weights, where None means float32."""
+    chosen: np.dtype[Any] = np.dtype(np.float32 if dtype is None else dtype)
+    if chosen.kind != "f":
+        raise TypeError(f"Weights must be floating-point numbers, not {chosen}.")
+    return chosen
+
+
 def parameter(values: Any, name: str, dtype: Any) -> Parameter:
-    """A Parameter of the floating-point `dtype`, where None means float32."""
-    dtype = np.dtype(np.float32 if dtype is None else dtype)
-    if dtype.kind != "f":
-        raise TypeError(f"Weights must be floating-point numbers, not {dtype}.")
-    return Parameter(values, name=name, dtype=dtype)
+    """A named Parameter of the floating-point `dtype`."""
+    return Parameter(values, name=name, dtype=floating(dtype))
 
 
 def uniform(shape: Shape, fan_in: int) -> Array:

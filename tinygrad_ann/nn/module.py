@@ -13,6 +13,8 @@ from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
 
+PER_AXIS = ("kernel_size", "stride", "padding", "dilation")  # where (3, 3) is written as 3
+
 
 class Parameter(Tensor):
     """A tensor that a Module learns: a leaf that requires a gradient."""
@@ -80,10 +82,12 @@ class Module:
             if parameter.default is True and not isinstance(value, (bool, list)):
                 value = value is not None  # `bias=True` is kept as the bias itself
             value = getattr(value, "__name__", value)
+            if _is_sizes(value) and len(set(value)) == 1 and name in PER_AXIS:
+                value = value[0]
             if value is None or isinstance(value, (int, float, str)) or _is_sizes(value):
                 if parameter.default is parameter.empty:
                     arguments.append(repr(value))
-                elif value not in (parameter.default, (parameter.default,) * 2):
+                elif value != parameter.default:
                     arguments.append(f"{name}={value!r}")
         return f"{type(self).__name__}({', '.join(arguments)})"
 

@@ -1,0 +1,187 @@
+"""Read sequences, (batch, steps, features), one step at a time, carrying a hidden state."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_ann import ops
+from tinygrad_ann.engine.values import Operand, Shape
+from tinygrad_ann.nn import init
+from tinygrad_ann.nn.arguments import count, fraction, in_dtype, only_batch_first
+from tinygrad_ann.nn.dropout import drop
+from tinygrad_ann.nn.module import Module
+from tinygrad_ann.ops.fused_lstm import lstm
+
+WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+
+class Recurrent(Module):
+    """Stacks layers and directions. A subclass says how one of them reads a sequence."""
+
+    gates = 1
+    state_names: tuple[str, ...] = ("h",)
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        only_batch_first(batch_first)
+        self.input_size = count("input_size", input_size)
+        self.hidden_size = count("hidden_size", hidden_size)
+        self.num_layers = count("num_layers", num_layers)
+        self.bias, self.bidirectional = bias, bidirectional
+        self.dropout = fraction("dropout", dropout)
+        width = self.gates * hidden_size
+        for layer in range(num_layers):
+            n_in = hidden_size * len(self._directions) if layer else input_size
+            shapes = [(n_in, width), (hidden_size, width), *[(width,)] * (2 if bias else 0)]
+            for direction in self._directions:
+                for kind, shape in zip(WEIGHTS, shapes):
+                    name = f"{kind}_l{layer}{direction}"
+                    setattr(
+                        self, name, init.parameter(init.uniform(shape, hidden_size), name, dtype)
+                    )
+
+    @property
+    def _directions(self) -> tuple[str, ...]:
+        return ("", "_reverse") if self.bidirectional else ("",)
+
+    def _weights(self, layer: int, direction: str) -> list[Operand]:
+        return [getattr(self, f"{kind}_l{layer}{direction}", None) for kind in WEIGHTS]
+
+    def _read(self, x: Operand, state: list[Operand], *weights: Operand) -> tuple[Operand, ...]:
+        """h at every step, followed by the last state. Each part of a state is (batch, hidden)."""
+        weight_ih, weight_hh, bias_ih, bias_hh = weights
+        (h,), outputs = state, []
+        for from_input in ops.linear(x.swapaxes(0, 1), weight_ih, bias_ih):
+            h = self._step(from_input, ops.linear(h, weight_hh, bias_hh), h)
+            outputs.append(h)
+        return ops.stack(outputs, axis=1), h
+
+    def _step(self, from_input: Operand, from_state: Operand, h: Operand) -> Operand:
+        raise NotImplementedError
+
+    def forward(self, x: Operand, hx: Operand = None) -> tuple[Operand, Operand]:
+        """Return the last layer's h at every step, and the final state.
+
+        A state, such as the first one, `hx`, has shape (num_layers · directions, batch,
+        hidden_size), and is zero by default. An LSTM's is a pair, (h, c).
+        """
+        x = in_dtype(x, self._weights(0, "")[0].dtype)
+        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or x.shape[-2] == 0:
+            raise self._expected(
+                f"shape (batch, steps, {self.input_size}), with steps ≥ 1", x.shape
+            )
+        shape = (self.num_layers * len(self._directions), *x.shape[:-2], self.hidden_size)
+        start = self._first_state(hx, shape, x.dtype)
+        if x.ndim == 3:
+            output, final = self._stacked(x, start)
+        else:  # a single sequence
+            output, final = self._stacked(x[None], [part[:, None] for part in start])
+            output, final = output[0], [part[:, 0] for part in final]
+        return output, tuple(final) if len(final) > 1 else final[0]
+
+    def _first_state(self, hx: Operand, shape: Shape, dtype: np.dtype[Any]) -> list[Operand]:
+        names = self.state_names
+        if hx is None:
+            return [in_dtype(np.zeros(shape, dtype), dtype)] * len(names)
+        if len(names) > 1 and not (isinstance(hx, (tuple, list)) and len(hx) == len(names)):
+            raise self._expected("a pair (h, c) as its state", f"a {type(hx).__name__}")
+        state = [in_dtype(part, dtype) for part in (hx if len(names) > 1 else [hx])]
+        for name, part in zip(names, state):
+            if part.shape != shape:
+                fix = "Its first axis counts the layers, even if there is only one."
+                raise self._expected(f"a first state {name} of shape {shape}", part.shape, fix)
+        return state
+
+    def _stacked(self, x: Operand, start: list[Operand]) -> tuple[Operand, list[Operand]]:
+        finals: list[list[Operand]] = []
+        for layer in range(self.num_layers):
+            if layer and self.training:
+                x = drop(x, self.dropout)
+            outputs = []
+            for reverse in self._directions:
+                state = [part[len(finals)] for part in start]
+                weights = self._weights(layer, reverse)
+                output, *final = self._read(x[:, ::-1] if reverse else x, state, *weights)
+                outputs.append(output[:, ::-1] if reverse else output)
+                finals.append(final)
+            x = ops.concatenate(outputs, axis=-1) if self.bidirectional else outputs[0]
+        return x, [ops.stack(parts) for parts in zip(*finals)]
+
+
+class RNN(Recurrent):
+    """h = tanh(x @ weight_ih + bias_ih + h @ weight_hh + bias_hh) at each step, or with relu.
+
+    Calling it returns h at every step, and the final state. The first layer's weights are
+    `weight_ih_l0` and so on. `dropout` acts between layers.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}.")
+        self.nonlinearity = nonlinearity
+        options = bias, batch_first, dropout, bidirectional
+        super().__init__(input_size, hidden_size, num_layers, *options, dtype=dtype)
+
+    def _step(self, from_input: Operand, from_state: Operand, h: Operand) -> Operand:
+        return (ops.tanh if self.nonlinearity == "tanh" else ops.relu)(from_input + from_state)
+
+
+class GRU(Recurrent):
+    """A gated recurrent unit: h = (1 − z)·n + z·h at each step. It is used like `RNN`.
+
+    The reset gate r, the update gate z and the candidate n = tanh(input's part + r·state's part)
+    each have a third of the weights' columns, in that order.
+    """
+
+    gates = 3
+
+    def _step(self, from_input: Operand, from_state: Operand, h: Operand) -> Operand:
+        size = self.hidden_size
+        gates = ops.sigmoid(from_input[:, : 2 * size] + from_state[:, : 2 * size])
+        reset, update = gates[:, :size], gates[:, size:]
+        candidate = ops.tanh(from_input[:, 2 * size :] + reset * from_state[:, 2 * size :])
+        return candidate + update * (h - candidate)
+
+
+class LSTM(Recurrent):
+    """Long short-term memory: c = f·c + i·g and h = o·tanh(c) at each step.
+
+    It is used like `RNN`, but its state is the pair (h, c). The gates i, f, g and o each have a
+    quarter of the weights' columns, in that order.
+    """
+
+    gates = 4
+    state_names = ("h", "c")
+
+    def _read(self, x: Operand, state: list[Operand], *weights: Operand) -> tuple[Operand, ...]:
+        weight_ih, weight_hh, bias_ih, bias_hh = weights
+        (h, c), columns, rows = state, x.transpose(1, 2, 0), [weight_ih, weight_hh]
+        if self.bias:  # a bias is the weight of an input that is always 1
+            columns = ops.concatenate([columns, np.ones((x.shape[1], 1, len(x)), x.dtype)], axis=1)
+            rows.insert(1, (bias_ih + bias_hh)[None])
+        states = lstm(columns, ops.concatenate(rows), ops.stack([c.T, h.T]))
+        return states[:, 1].transpose(2, 0, 1), states[-1, 1].T, states[-1, 0].T
