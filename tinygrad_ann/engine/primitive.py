@@ -8,6 +8,7 @@ Given plain values, `tanh` is `np.tanh`. Given a Tensor, it also records a node 
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -139,6 +140,7 @@ def primitive(
     op = Primitive(name, forward, rules, kind, variadic, apply)
     apply.__name__ = apply.__qualname__ = name
     apply.__doc__ = doc
+    apply.__module__ = sys._getframe(1).f_globals.get("__name__", "")  # where pickle will look
     apply.op = op  # type: ignore[attr-defined]
     return apply
 

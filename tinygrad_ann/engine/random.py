@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import numpy as np
 
+_private: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
+
 
 @cache
+def _shared() -> np.random.Generator:
+    return np.random.default_rng()
+
+
 def generator() -> np.random.Generator:
     """The library's source of randomness."""
-    return np.random.default_rng()
+    return _private.get() or _shared()
+
+
+@contextmanager
+def using_generator(rng: np.random.Generator) -> Iterator[None]:
+    """Draw from `rng` instead, in this thread or task only, for the length of a `with` block."""
+    token = _private.set(rng)
+    try:
+        yield
+    finally:
+        _private.reset(token)
 
 
 def manual_seed(seed: int) -> None:

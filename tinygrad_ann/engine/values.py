@@ -23,6 +23,8 @@ def as_array(data: Any, dtype: Any = None, copy: bool | None = None) -> Array:
     if type(data) is not np.ndarray and np.any(getattr(data, "_mask", False)):
         raise TypeError("A masked array would lose its mask: fill it first, with .filled(value).")
     array = np.asarray(data)
+    if array.dtype.kind == "O" and hasattr(data, "dtypes"):  # a DataFrame with mixed columns
+        array = np.array(array.tolist())
     if array.dtype.kind == "c":
         raise TypeError("Complex numbers are not supported: pass .real and .imag separately.")
     if array.dtype.kind not in "fiub":
