@@ -12,7 +12,7 @@ from tinygrad_ann.ops.arithmetic import clip, exp, minimum, multiply, where
 from tinygrad_ann.ops.elementary import expm1
 from tinygrad_ann.ops.gaussian import normal_cdf
 from tinygrad_ann.ops.habits import explains_keywords
-from tinygrad_ann.ops.reductions import Axis, aligned, floating
+from tinygrad_ann.ops.reductions import Axis, add_up, aligned, floating
 
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and 1/∞ is the right answer
@@ -127,13 +127,13 @@ def _shifted(x: Value, axis: Axis) -> Value:
 
 def _softmax_forward(x: Value, axis: Axis) -> Value:
     powers = np.exp(_shifted(x, axis))
-    powers /= np.add.reduce(powers, axis, keepdims=True)
+    powers /= add_up(powers, axis, keepdims=True)
     return powers
 
 
 def _log_softmax_forward(x: Value, axis: Axis) -> Value:
     shifted = _shifted(x, axis)
-    shifted -= np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
+    shifted -= np.log(add_up(np.exp(shifted), axis, keepdims=True))
     return shifted
 
 
@@ -142,7 +142,7 @@ def _logsumexp_forward(x: Value, axis: Axis, keepdims: bool) -> Value:
     x = floating(x)
     largest = _largest(x, axis)
     shift = np.where(np.isfinite(largest), largest, 0)
-    total = np.add.reduce(np.exp(x - shift), axis, keepdims=keepdims)
+    total = add_up(np.exp(x - shift), axis, keepdims=keepdims)
     return np.log(total) + shift.reshape(total.shape)
 
 

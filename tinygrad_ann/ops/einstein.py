@@ -55,7 +55,7 @@ def _einsum_forward(inputs: Sequence[Value], subscripts: str, optimize: bool | s
     if optimize is None:  # planning takes as long as some 50,000 multiplications
         work = math.prod(_lengths(_terms(subscripts)[0], inputs).values())
         optimize = len(inputs) > 1 and work > 50_000
-    return np.einsum(subscripts, *inputs, optimize=optimize)  # type: ignore[arg-type]
+    return np.einsum(subscripts, *inputs, optimize=optimize)
 
 
 def _einsum_rule(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NoReturn, ParamSpec
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
 
 KEYWORDS = {
     "dim": "write axis=",
@@ -52,11 +52,11 @@ ATTRIBUTES = {
 }
 
 
-def explains_keywords(function: Callable[P, Any]) -> Callable[P, Any]:
+def explains_keywords(function: F) -> F:
     """Make `function` answer a keyword such as `dim=` with the fix."""
 
     @wraps(function)
-    def explained(*args: P.args, **keywords: P.kwargs) -> Any:
+    def explained(*args: Any, **keywords: Any) -> Any:
         try:
             return function(*args, **keywords)
         except TypeError:
@@ -65,7 +65,7 @@ def explains_keywords(function: Callable[P, Any]) -> Callable[P, Any]:
                 raise TypeError(message) from None
             raise
 
-    return explained
+    return cast(F, explained)
 
 
 class Missing:

@@ -59,7 +59,8 @@ def getitem(x: Operand, index: Any) -> Operand:
     """`x[index]`. An element that is picked twice gets both gradients."""
     if type(index) is int:
         return _getitem(x, key=(index,))
-    key, arrays = [], []
+    key: list[Any] = []
+    arrays = []
     for part in index if isinstance(index, tuple) else (index,):
         if type(part) is slice:
             key.append(_frozen(part))

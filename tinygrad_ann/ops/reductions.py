@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,8 @@ from tinygrad_ann.ops.indexing import along, getitem
 from tinygrad_ann.ops.shapes import broadcast_to, concatenate, moveaxis, reshape
 
 Axis: TypeAlias = int | tuple[int, ...] | None
+# What np.sum comes down to, and three times quicker to call.
+add_up: Callable[..., Value] = np.add.reduce
 
 
 def floating(x: Value) -> Value:
@@ -60,13 +63,13 @@ def _as_lines(x: Operand, axes: Shape) -> Operand:
 
 def _mean_forward(x: Value, axis: Axis, keepdims: bool) -> Value:
     if getattr(x, "dtype", None) in (np.float64, np.float32):
-        return np.add.reduce(x, axis, keepdims=keepdims) / _count(x, axis)
+        return add_up(x, axis, keepdims=keepdims) / _count(x, axis)
     return np.mean(x, axis, keepdims=keepdims)  # slower to call, but it sums in a wider type
 
 
 _sum: Operation = primitive(
     "sum",
-    np.add.reduce,
+    add_up,
     lambda g, y, x, axis, keepdims: broadcast_to(aligned(g, x, axis), x.shape),
     kind="linear",
 )
@@ -244,7 +247,7 @@ def _variance(x: Value, axis: Axis, keepdims: bool, ddof: float) -> Value:
         return np.var(x, axis, ddof=ddof, keepdims=keepdims)
     squares = x - _mean_forward(x, axis, keepdims=True)
     squares *= squares
-    return np.add.reduce(squares, axis, keepdims=keepdims) / _freedom(x, axis, ddof)
+    return add_up(squares, axis, keepdims=keepdims) / _freedom(x, axis, ddof)
 
 
 def _var_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ddof: float, **_: bool) -> Operand:
@@ -260,8 +263,8 @@ def _std_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ddof: float, **_: 
 def _norm_forward(x: Value, axis: Axis, keepdims: bool, ord: float) -> Value:
     x = floating(x)
     if ord == 2:
-        return np.sqrt(np.add.reduce(x * x, axis, keepdims=keepdims))
-    return np.add.reduce(np.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+        return np.sqrt(add_up(x * x, axis, keepdims=keepdims))
+    return add_up(np.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
 def _norm_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ord: float, **_: bool) -> Operand:

@@ -1,0 +1,177 @@
+"""Apply the chain rule between chosen tensors of a graph, in either direction.
+
+`pull_back` carries gradients from outputs to inputs, and `push_forward` carries tangents from
+inputs to outputs. Both use the same rules, and neither touches any `.grad`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tinygrad_ann import ops
+from tinygrad_ann.engine import release
+from tinygrad_ann.engine.backward import backpropagate, contribution, ignore_unused
+from tinygrad_ann.engine.graph import is_released
+from tinygrad_ann.engine.mode import using
+from tinygrad_ann.engine.primitive import (
+    Operation,
+    as_seen,
+    identity,
+    inputs_as_seen,
+    primitive,
+    shape_of,
+)
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.ops.indexing import Piece, getitem, join
+
+Nodes: TypeAlias = dict[Tensor, None]  # an ordered set, oldest first
+
+
+class Span(NamedTuple):
+    """The part of a graph that leads from some inputs to some outputs."""
+
+    nodes: Nodes  # the inputs, and whatever both depends on them and goes into the outputs
+    others: list[Tensor]  # whatever else requires a gradient and goes into the outputs
+
+
+def span(inputs: Sequence[Tensor], outputs: Iterable[Operand]) -> Span:
+    """Find what lies between. Nothing older than the inputs can, so the search stops there."""
+    oldest = min((x._born for x in inputs), default=0)
+    found = {y for y in outputs if isinstance(y, Tensor) and y.requires_grad}
+    unvisited = list(found)
+    while unvisited:
+        node = unvisited.pop()
+        if node._born < oldest:
+            continue
+        if is_released(node):
+            raise release.error(node)
+        for position in node._live:
+            if (x := node._inputs[position]) not in found:
+                found.add(x)
+                unvisited.append(x)
+
+    nodes: Nodes = {}
+    others, starts = [], set(inputs)
+    for node in sorted(found | starts, key=attrgetter("_born")):
+        if node in starts or any(node._inputs[position] in nodes for position in node._live):
+            nodes[node] = None
+        elif node.requires_grad and (node.op is None or node._born < oldest):
+            others.append(node)
+    return Span(nodes, others)
+
+
+def variable(x: Operand) -> Tensor:
+    """A new node with the value of `x`, to differentiate with respect to.
+
+    Every derivative gets nodes of its own, which is what keeps nested derivatives apart.
+    """
+    node: Tensor
+    if isinstance(x, Tensor) and x.requires_grad:
+        node = identity(x)
+        return node
+    source = x.detach() if isinstance(x, Tensor) else Tensor(x)
+    if source.dtype.kind != "f":
+        source = source.astype(np.float64)
+    source.requires_grad = True
+    node = identity(source)
+    source.requires_grad = False  # so no enclosing derivative takes it for somebody's weight
+    return node
+
+
+# Several outputs become one root. Its gradient is the list of theirs, which it hands out.
+_bundle: Operation = primitive(
+    "bundle",
+    lambda outputs: np.float64(0),
+    lambda gradients, y, outputs, position: gradients[position],
+    variadic=True,
+)
+
+
+@np.errstate(all="ignore")
+def pull_back(
+    gradients: Iterable[tuple[Operand, Operand]],
+    inputs: Sequence[Tensor],
+    within: Nodes,
+    differentiable: bool,
+) -> list[Operand]:
+    """Given pairs of an output and its gradient, find each input's, or None if it is not used."""
+    pairs = [(y, g) for y, g in gradients if isinstance(y, Tensor) and y in within]
+    if not pairs:
+        return [None] * len(inputs)
+    root, seed = pairs[0]
+    if len(pairs) > 1:
+        outputs, seed = zip(*pairs)
+        with using(recording=True):
+            root = _bundle(*outputs)
+    found: dict[Tensor, Operand] = dict.fromkeys(inputs)
+    for node, grad in backpropagate(root, seed, within, differentiable):
+        if node in found:
+            found[node] = grad
+    return [found[x] for x in inputs]
+
+
+@np.errstate(all="ignore")
+def push_forward(
+    tangents: Iterable[tuple[Tensor, Operand]],
+    outputs: Sequence[Operand],
+    within: Nodes,
+    differentiable: bool,
+) -> list[Operand]:
+    """Given pairs of an input and its tangent, find each output's, or None if it does not move."""
+    found = dict(tangents)
+    for node in within:
+        moving = {i: found[node._inputs[i]] for i in node._live if node._inputs[i] in found}
+        if not moving or node in found:
+            continue
+        output, inputs = node._output, node._seen
+        if differentiable:
+            output, inputs = as_seen(node, output), inputs_as_seen(node)
+        tangent = _tangent(node, moving, output, inputs)
+        found[node] = tangent if tangent.dtype == node.dtype else ops.astype(tangent, node.dtype)
+    return [found.get(y) if isinstance(y, Tensor) else None for y in outputs]
+
+
+def _tangent(
+    node: Tensor, moving: dict[int, Operand], output: Operand, inputs: Sequence[Operand]
+) -> Operand:
+    """How fast `node` moves, if the inputs at the positions in `moving` move at those rates."""
+    op: Any = node.op
+    if op.kind == "pointwise" and not op.variadic:
+        # A pointwise rule multiplies by the slope, and that is the same in either direction.
+        parts = []
+        for position, tangent in moving.items():
+            if tangent.shape != node.shape:
+                tangent = ops.broadcast_to(tangent, node.shape)
+            part = op.rules[position](tangent, output, *inputs, **node._options)
+            if shape_of(part) != node.shape:
+                raise ValueError(
+                    f"The rule of {op} for input {position} returned shape {shape_of(part)}, but "
+                    f"a pointwise rule keeps the shape of g, {node.shape}."
+                )
+            parts.append(part if part is tangent else ignore_unused(part, tangent))
+        return sum(parts[1:], parts[0])
+    if op.kind == "linear" and len(moving) == len(inputs):
+        return op.apply(*moving.values(), **node._options)  # a linear map is its own derivative
+    return _by_transposing(node, moving, output, inputs)
+
+
+def _by_transposing(
+    node: Tensor, moving: dict[int, Operand], output: Operand, inputs: Sequence[Operand]
+) -> Operand:
+    """A rule computes Jᵀg, which is linear in g. Pulling a tangent back through it gives J·t."""
+    pairs = []
+    with using(recording=True):
+        g = variable(np.ones(node.shape, node.dtype))
+        for position, tangent in moving.items():
+            part = contribution(node, position, g, output, inputs)
+            if type(part) is Piece:
+                part, tangent = part.values, getitem(tangent, join(part.key, iter(part.arrays)))
+            pairs.append((part, tangent))
+    between = span([g], [part for part, _ in pairs])
+    (tangent,) = pull_back(pairs, [g], between.nodes, isinstance(output, Tensor))
+    return np.zeros(node.shape, node.dtype) if tangent is None else tangent
