@@ -2,5 +2,6 @@
 
 from tinygrad_ann.training.evaluation import accuracy, predict
 from tinygrad_ann.training.loop import fit
+from tinygrad_ann.training.saving import load, save
 
-__all__ = ["fit", "predict", "accuracy"]
+__all__ = ["fit", "predict", "accuracy", "save", "load"]

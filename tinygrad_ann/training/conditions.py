@@ -5,11 +5,11 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
 
-from tinygrad_ann.nn import Module
+from tinygrad_ann.nn import Embedding, Module
 
 # A Module, or any function of a batch.
 Model: TypeAlias = Callable[..., Any]
@@ -38,14 +38,29 @@ def in_mode(model: Model, training: bool) -> Iterator[None]:
             module.training = mode
 
 
-def suitable_threads(model: Model, batch_size: int) -> AbstractContextManager[None]:
+@contextmanager
+def suitable_threads(model: Model, batch_size: int) -> Iterator[None]:
     """Hold BLAS to one thread unless the model's products are large.
 
     The choice rests on shapes and never on timing, because it changes how sums are rounded.
     """
     weights = model.parameters() if isinstance(model, Module) else []
-    largest = max((weight.size for weight in weights), default=0)
-    return nullcontext() if batch_size * largest >= WORTH_THREADS else _one_thread
+    large = {weight for weight in weights if batch_size * weight.size >= WORTH_THREADS}
+    if large:  # but a table is looked up, not multiplied
+        large -= {each.weight for each in modules_of(model) if isinstance(each, Embedding)}
+    # The count belongs to the process. A run that began inside another must leave it alone, or
+    # it would take that run's limit for the value to restore.
+    if large or not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
+
+
+_limiting = threading.Lock()
 
 
 @cache
@@ -55,27 +70,22 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _OneThread:
-    """The thread count belongs to the process, so of runs that overlap, the last restores it."""
+class _Hold:
+    """A handler for Ctrl-C that passes the first press on later, and a second one at once."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
+    def __init__(self, usual: Callable[..., Any]) -> None:
+        self.usual, self.waiting = usual, False
 
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit = _blas().limit(limits=1)
-            self._users += 1
+    def __call__(self, *_: object) -> None:
+        if self.waiting:
+            self.deliver()
+        else:
+            self.waiting = True
 
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.restore_original_limits()
-
-
-_one_thread = _OneThread()
+    def deliver(self) -> None:
+        if self.waiting:
+            self.waiting = False
+            self.usual(signal.SIGINT, None)
 
 
 @contextmanager
@@ -87,25 +97,13 @@ def held_interrupts() -> Iterator[Callable[[], None]]:
     usual = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(usual):
         yield lambda: None  # Ctrl-C raises nothing here
-        return
-    waiting = False
-
-    def deliver() -> None:
-        nonlocal waiting
-        if waiting:
-            waiting = False
-            usual(signal.SIGINT, None)
-
-    def hold(*_: object) -> None:
-        nonlocal waiting
-        if waiting:
-            deliver()
-        else:
-            waiting = True
-
-    try:
-        signal.signal(signal.SIGINT, hold)
-        yield deliver
-    finally:
-        signal.signal(signal.SIGINT, usual)
-        deliver()
+    elif isinstance(usual, _Hold):
+        yield usual.deliver
+    else:
+        hold = _Hold(usual)
+        try:
+            signal.signal(signal.SIGINT, hold)
+            yield hold.deliver
+        finally:
+            signal.signal(signal.SIGINT, usual)
+            hold.deliver()

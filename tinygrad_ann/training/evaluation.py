@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann import nn
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import constant, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Operand
 from tinygrad_ann.ops.activations import logits_of
-from tinygrad_ann.training.conditions import Model, in_mode, suitable_threads
+from tinygrad_ann.training.conditions import Model, held_interrupts, in_mode, suitable_threads
 from tinygrad_ann.training.samples import Samples, labelled, positive_integer
 
 Loss: TypeAlias = Callable[[Any, Any], Any]
 
-_CLASSIFYING = ("cross_entropy", "hinge")  # in the name of a loss
+_CLASSIFYING = ("cross_entropy", "binary_cross_entropy", "hinge")  # how the names of losses begin
 _REARRANGING = ("reshape", "transpose", "getitem", "astype")
 
 
@@ -31,8 +30,9 @@ def predict(model: Model, x: Any, batch_size: int = 256) -> Array:
     """
     inputs = Samples(x, "x")
     start = 0
-    with _evaluating(model, batch_size):
+    with _evaluating(model, batch_size) as check_interrupt:
         for block in inputs.blocks(batch_size):
+            check_interrupt()
             output = value_of(_output(model, block))
             if start == 0:
                 outputs = np.empty((len(inputs), *output.shape[1:]), output.dtype)
@@ -49,10 +49,13 @@ def accuracy(model: Model, x: Any, y: Any, batch_size: int = 256) -> float:
     output if the rows of `y` hold several yes-or-no labels.
     """
     inputs, targets = labelled(x, y)
-    with _evaluating(model, batch_size):
+    right = 0.0
+    with _evaluating(model, batch_size) as check_interrupt:
         grade = Grader(model, inputs, targets)
-        pairs = zip(inputs.blocks(batch_size), targets.blocks(batch_size))
-        return sum(grade(_output(model, xb), yb) for xb, yb in pairs) / len(inputs)
+        for block, labels in zip(inputs.blocks(batch_size), targets.blocks(batch_size)):
+            check_interrupt()
+            right += grade(_output(model, block), labels)
+    return right / len(inputs)
 
 
 class Grader:
@@ -106,7 +109,7 @@ class Validator:
             raise TypeError("validation must be a pair: validation=(x_held_out, y_held_out).")
         self.model, self.loss = model, loss
         self.batch_size = 4 * batch_size  # with no graph to keep, there is room for more rows
-        self.inputs, self.targets = labelled(*validation, prefix="validation ")
+        self.inputs, self.targets = labelled(validation[0], validation[1], "validation ")
         self.grade: Grader | None = None
         # A trial on a few rows shows a wrong shape now, instead of after an epoch.
         with _evaluating(model, batch_size):
@@ -114,23 +117,25 @@ class Validator:
             output = _output(model, next(self.inputs.blocks(2)))
             loss(output, labels)
             if _classifies(loss, output, labels):
-                self.grade = Grader(model, self.inputs, self.targets)
+                with suppress(ValueError):  # y holds something other than classes after all
+                    self.grade = Grader(model, self.inputs, self.targets)
 
     def __call__(self) -> tuple[float, float | None]:
         size, total, right = self.batch_size, 0.0, 0.0
-        with _evaluating(self.model, size):
+        with _evaluating(self.model, size) as check_interrupt:
             for x, y in zip(self.inputs.blocks(size), self.targets.blocks(size)):
                 output = _output(self.model, x)
                 total += float(self.loss(output, y)) * len(x)
                 right += self.grade(output, y) if self.grade else 0
+                check_interrupt()
         return total / len(self.inputs), right / len(self.inputs) if self.grade else None
 
 
 @contextmanager
-def _evaluating(model: Model, batch_size: int) -> Iterator[None]:
+def _evaluating(model: Model, batch_size: int) -> Iterator[Callable[[], None]]:
     threads = suitable_threads(model, positive_integer(batch_size, "batch_size"))
-    with threads, in_mode(model, training=False), using(recording=False):
-        yield
+    with held_interrupts() as check, threads, in_mode(model, False), using(recording=False):
+        yield check
 
 
 def _output(model: Model, block: Array) -> Operand:
@@ -154,10 +159,8 @@ def _output(model: Model, block: Array) -> Operand:
 
 
 def _classifies(loss: Loss, output: Operand, labels: Array) -> bool:
-    function = getattr(loss, "func", loss)  # inside a functools.partial
-    if function in [
-        getattr(nn, name) for name in nn.__all__ if any(w in name for w in _CLASSIFYING)
-    ]:
+    function = getattr(loss, "func", loss)  # the one inside a functools.partial
+    if getattr(function, "__name__", "").startswith(_CLASSIFYING):
         return True
     has_class_axis = output.ndim > 1 and output.shape[-1] > 1 and labels.shape == output.shape[:-1]
     return bool(has_class_axis and labels.dtype.kind in "iu")

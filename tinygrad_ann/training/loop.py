@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from tinygrad_ann import optim
+from tinygrad_ann.data.batching import DEFAULT_BATCH_SIZE
 from tinygrad_ann.engine.mode import using
-from tinygrad_ann.engine.random import generator
 from tinygrad_ann.nn import Module
+from tinygrad_ann.optim import LBFGS, Adam, Optimizer, Schedule
+from tinygrad_ann.training.archive import FilePath
 from tinygrad_ann.training.conditions import Model, held_interrupts, in_mode, suitable_threads
 from tinygrad_ann.training.evaluation import Loss, Validator
-from tinygrad_ann.training.history import History, progress_bar
+from tinygrad_ann.training.history import History, Progress, progress_bar
+from tinygrad_ann.training.resuming import Checkpoint
 from tinygrad_ann.training.samples import labelled, positive_integer
 from tinygrad_ann.training.trainer import Trainer, Transform
 
@@ -27,53 +27,136 @@ def fit(
     y: Any,
     *,
     loss: Loss,
-    optimizer: optim.Optimizer | None = None,
+    optimizer: Optimizer | None = None,
     epochs: int = 10,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     shuffle: bool = True,
     validation: tuple[Any, Any] | None = None,
-    schedule: Any = None,
+    schedule: Schedule | None = None,
     transform: Transform | None = None,
     callback: Callable[[History], Any] | None = None,
+    patience: int | None = None,
+    min_delta: float = 0.0,
+    checkpoint: FilePath | None = None,
     progress: bool = True,
 ) -> History:
-    """Train `model` so that `loss(model(x), y)` falls, and return the `History` of the epochs."""
+    """Train `model` so that `loss(model(x), y)` falls, and return the `History` of the epochs.
+
+    - `x`, `y`: arrays, lists, DataFrames, Tensors or sparse matrices, with one row per sample.
+    - `optimizer`: Adam with its default settings, unless one is given.
+    - `batch_size`: 32 unless given, or all the rows for LBFGS. A short last batch is kept.
+    - `validation`: a pair `(x, y)`, measured in evaluation mode after each epoch.
+    - `schedule`: stepped after each epoch, or after each batch if its `per_batch` is true.
+    - `transform(x, y, rng)`: returns each training batch `(x, y)` augmented. It may change the
+      arrays in place. Draw from `rng`, and the run can be repeated and resumed exactly.
+    - `callback(history)`: called after each epoch. It returns True to stop.
+    - `patience`: stop after this many epochs in which the validation loss has not beaten its
+      best by more than `min_delta`. However the run ends, it leaves the best epoch's weights.
+    - `checkpoint`: a file that is saved after each epoch. If it exists, the run resumes from it,
+      and `epochs` counts the epochs that it has already had.
+    - `progress`: show a bar, in a terminal or a notebook.
+
+    Ctrl-C finishes the current step and then raises KeyboardInterrupt. A loss that is not finite
+    raises FloatingPointError, with what `diagnose` finds.
+    """
     inputs, targets = labelled(x, y)
     epochs = positive_integer(epochs, "epochs")
+    optimizer = _checked_optimizer(model, optimizer, schedule)
+    if batch_size is None:
+        batch_size = len(inputs) if isinstance(optimizer, LBFGS) else DEFAULT_BATCH_SIZE
     batch_size = min(positive_integer(batch_size, "batch_size"), len(inputs))
-    if optimizer is None:
-        assert isinstance(model, Module)
-        optimizer = optim.Adam(model.parameters())
-    trainer = Trainer(model, loss, optimizer, inputs, targets, batch_size, schedule, transform)
-    validate = None if validation is None else Validator(model, loss, validation, batch_size)
-    sizes = np.diff([*range(0, len(inputs), batch_size), len(inputs)])
-    history = History()
+    _check_early_stopping(model, validation, patience, min_delta)
+    trainer = Trainer(
+        model, loss, optimizer, inputs, targets, batch_size, shuffle, schedule, transform
+    )
+    validator = None if validation is None else Validator(model, loss, validation, batch_size)
+
+    def wants_to_stop() -> bool:
+        answer = callback(run.history) if callback else None
+        return answer is True or answer is np.True_
+
+    run, file = Progress(), None
+    if checkpoint is not None:
+        held_out = validator and [validator.inputs.fingerprint(), validator.targets.fingerprint()]
+        file = Checkpoint(
+            checkpoint, trainer, validation=held_out, patience=patience, min_delta=float(min_delta)
+        )
+        run = file.resume(epochs)
+        # It is asked again, because its reason may have passed, as a time limit does.
+        run.stop_requested = run.stop_requested and wants_to_stop()
+    history, steps = run.history, len(trainer.batch_sizes)
+    if schedule is not None and schedule.per_batch:  # one that is too short says so now
+        schedule.rate(schedule.steps + (epochs - len(history.loss)) * steps)
+
     with ExitStack() as stack:
         check_interrupt = stack.enter_context(held_interrupts())
         stack.enter_context(suitable_threads(model, batch_size))
         stack.enter_context(in_mode(model, training=True))
         stack.enter_context(using(recording=True))
-        bar = stack.enter_context(progress_bar(progress, 0, epochs * len(sizes)))
+        stack.callback(optimizer.zero_grad)
+        bar = stack.enter_context(progress_bar(progress, len(history.loss) * steps, epochs * steps))
 
         def after_batch() -> None:
             if bar is not None:
                 bar.update()
             check_interrupt()
 
-        for epoch in range(epochs):
-            order = generator().permutation(len(inputs)) if shuffle else np.arange(len(inputs))
-            history.lr.append(optimizer.lr)
-            losses = trainer.run_epoch(order, after_batch)
-            if not math.isfinite(losses[-1]):
-                raise FloatingPointError(f"step {epoch * len(sizes) + len(losses)}")
-            history.loss.append(float(sizes @ losses) / len(inputs))
-            if validate:
-                val_loss, val_accuracy = validate()
-                history.val_loss.append(val_loss)
-                if val_accuracy is not None:
-                    history.val_accuracy.append(val_accuracy)
-            if schedule is not None and not schedule.per_batch:
-                schedule.step()
-            if callback and callback(history) is True:
-                break
+        while not run.is_over(epochs, patience):
+            check_interrupt()
+            history.lr.append(float(optimizer.lr))
+            history.loss.append(trainer.train(len(history.loss), after_batch))
+            if validator is not None:
+                improved = run.note_validation(*validator(), min_delta)
+                if improved and patience is not None and isinstance(model, Module):
+                    run.best_weights = model.state_dict()
+            if bar is not None:
+                summary = f"epoch {len(history.loss)}/{epochs}, {history.latest()}"
+                bar.set_postfix_str(summary, refresh=False)
+            run.stop_requested = wants_to_stop()
+            if file is not None:
+                trainer.refuse_broken_weights(len(history.loss))
+                file.write(run)
+
+        if run.best_weights is not None and isinstance(model, Module):
+            model.load_state_dict(run.best_weights)
+        trainer.refuse_broken_weights(len(history.loss))
     return history
+
+
+def _checked_optimizer(
+    model: Model, optimizer: Optimizer | None, schedule: Schedule | None
+) -> Optimizer:
+    if schedule is not None and not isinstance(schedule, Schedule):
+        raise TypeError("schedule must be one of optim's, such as optim.StepLR(optimizer, 10).")
+    if optimizer is None and schedule is not None:
+        optimizer = schedule.optimizer
+    elif optimizer is None and isinstance(model, Module):
+        optimizer = Adam(model.parameters())
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"optimizer must be an object like optim.Adam(model.parameters()), not {optimizer!r}."
+        )
+    if isinstance(model, Module):
+        own = set(model.parameters())
+        if own and own.isdisjoint(optimizer.params):
+            raise ValueError(
+                "The optimiser holds none of this model's parameters, so nothing would be learnt. "
+                "After building a new model, build a new optimiser from model.parameters()."
+            )
+    if schedule is not None and schedule.optimizer is not optimizer:
+        raise ValueError("The schedule belongs to another optimiser: build it from this one.")
+    return optimizer
+
+
+def _check_early_stopping(
+    model: Model, validation: object, patience: int | None, min_delta: float
+) -> None:
+    if not min_delta >= 0:
+        raise ValueError(f"min_delta must be 0 or more, not {min_delta!r}.")
+    if patience is None:
+        return
+    positive_integer(patience, "patience")
+    if validation is None:
+        raise ValueError("patience= watches the validation loss: pass validation=(x, y) too.")
+    if not isinstance(model, Module):
+        raise TypeError("patience= restores the weights of an nn.Module: wrap the model in one.")

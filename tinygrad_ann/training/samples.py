@@ -46,6 +46,15 @@ class Samples:
         for start in range(0, len(self), size):
             yield self._dense(self.values[start : start + size])
 
+    def fingerprint(self) -> str:
+        """A line of text that tells these numbers from others."""
+        import zlib
+
+        checksum = 0
+        for block in self.blocks():
+            checksum = zlib.crc32(np.ascontiguousarray(block).data, checksum)
+        return f"{self.values.dtype} of shape {self.shape} with checksum {checksum:08x}"
+
     def _dense(self, part: Any) -> Array:
         dense: Array = part.toarray() if self.sparse else part
         return dense

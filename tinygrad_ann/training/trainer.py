@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tinygrad_ann.analysis.diagnosis import diagnose
 from tinygrad_ann.engine.primitive import constant, value_of
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
-from tinygrad_ann.optim import Optimizer
-from tinygrad_ann.training.conditions import Model
+from tinygrad_ann.nn import Module
+from tinygrad_ann.nn.normalization import BatchNorm
+from tinygrad_ann.optim import LBFGS, Optimizer, Schedule
+from tinygrad_ann.training.conditions import Model, modules_of
 from tinygrad_ann.training.evaluation import Loss
 from tinygrad_ann.training.samples import Samples
 
@@ -31,17 +35,40 @@ class Trainer:
     inputs: Samples
     targets: Samples
     batch_size: int
-    schedule: Any
+    shuffle: bool
+    schedule: Schedule | None
     transform: Transform | None
     failed_loss: Tensor | None = None  # a loss that was not finite, kept for its graph
+
+    @cached_property
+    def batch_sizes(self) -> Array:
+        """How many rows each batch of an epoch has. The last may be short."""
+        rows = len(self.inputs)
+        starts = list(range(0, rows, self.batch_size))
+        lone_row = rows > 1 and rows % self.batch_size == 1
+        if lone_row and any(isinstance(each, BatchNorm) for each in modules_of(self.model)):
+            starts.pop()  # one row has no variance, so it joins the batch before it
+        return np.diff([*starts, rows])
+
+    def train(self, epochs_done: int, after_batch: Callable[[], None]) -> float:
+        """Run the next epoch, and return its mean loss per sample."""
+        rows = len(self.inputs)
+        order = generator().permutation(rows) if self.shuffle else np.arange(rows)
+        losses = self.run_epoch(order, after_batch)
+        if not math.isfinite(losses[-1]):
+            raise self._divergence(epochs_done, losses)
+        if self.schedule is not None and not self.schedule.per_batch:
+            self.schedule.step()
+        return float((self.batch_sizes / rows) @ losses)
 
     # An overflow that matters ends in a loss that is not finite, which gets a fuller report.
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
     def run_epoch(self, order: Array, after_batch: Callable[[], None]) -> list[float]:
-        """Train on the rows in this order. Return each batch's loss, up to one that is not finite."""
-        losses = []
-        for start in range(0, len(order), self.batch_size):
-            losses.append(self.step(*self.batch(order[start : start + self.batch_size])))
+        """Train on the rows in `order`. Return each batch's loss, up to the first non-finite."""
+        losses, start = [], 0
+        for size in self.batch_sizes.tolist():
+            losses.append(self.step(*self.batch(order[start : start + size])))
+            start += size
             if not math.isfinite(losses[-1]):
                 break
             if self.schedule is not None and self.schedule.per_batch:
@@ -72,13 +99,39 @@ class Trainer:
         return loss
 
     def step(self, x: Array, y: Array) -> float:
-        """Update the weights from one batch, unless its loss is not finite, and return that loss."""
-        self.optimizer.zero_grad()
-        loss = self.batch_loss(constant(x), y)
-        loss.backward()
-        value: float = loss.item()
-        if math.isfinite(value):
-            self.optimizer.step()
+        """Update the weights from one batch, unless its loss is not finite. Return that loss."""
+        if isinstance(self.optimizer, LBFGS):  # it never moves from a loss that is not finite
+            loss = self.optimizer.step(lambda: self.batch_loss(constant(x), y))
         else:
+            self.optimizer.zero_grad()
+            loss = self.batch_loss(constant(x), y)
+            loss.backward()
+        value: float = loss.item()
+        if not math.isfinite(value):
             self.failed_loss = loss
+        elif not isinstance(self.optimizer, LBFGS):
+            self.optimizer.step()
         return value
+
+    def refuse_broken_weights(self, epochs_done: int) -> None:
+        """A last step can ruin the weights with no later loss to show it."""
+        if not all(np.isfinite(value_of(p)).all() for p in self.optimizer.params):
+            raise FloatingPointError(
+                f"The weights are not finite after step {epochs_done * len(self.batch_sizes)}, "
+                f"the last of epoch {epochs_done}. Lower the learning rate "
+                f"({self.optimizer.lr:g}), or look for an infinite slope, such as sqrt's at 0."
+            )
+
+    def _divergence(self, epochs_done: int, losses: list[float]) -> FloatingPointError:
+        step = epochs_done * len(self.batch_sizes) + len(losses)
+        where = f"step {step} (batch {len(losses)} of epoch {epochs_done + 1})"
+        lines = [f"The loss is {losses[-1]} at {where}, so training has stopped."]
+        if step > 1:
+            lines.append(
+                f"If it diverged, start again with a learning rate below {self.optimizer.lr:g}, "
+                "or give the optimiser a max_grad_norm."
+            )
+        if self.failed_loss is not None:
+            module = self.model if isinstance(self.model, Module) else None
+            lines.append(str(diagnose(self.failed_loss, module)))
+        return FloatingPointError("\n".join(lines))

@@ -1,0 +1,136 @@
+"""Carry a run of `fit` on from its checkpoint, exactly, and never from another run's."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_ann.engine.random import generator
+from tinygrad_ann.nn import Module
+from tinygrad_ann.training import archive
+from tinygrad_ann.training.archive import Archive, FilePath
+from tinygrad_ann.training.history import History, Progress
+from tinygrad_ann.training.saving import restore, snapshot
+from tinygrad_ann.training.trainer import Trainer
+
+
+class Checkpoint:
+    """The file of one run. `options` are the arguments of `fit` that the trainer does not hold."""
+
+    def __init__(self, path: FilePath, trainer: Trainer, **options: Any) -> None:
+        if not isinstance(trainer.model, Module):
+            raise TypeError("checkpoint= saves the weights of an nn.Module: wrap the model in one.")
+        self.file, self.trainer, self.model = archive.located(path), trainer, trainer.model
+        self.fixed = {
+            "x": trainer.inputs.fingerprint(),
+            "y": trainer.targets.fingerprint(),
+            "batch_size": trainer.batch_size,
+            "shuffle": bool(trainer.shuffle),
+            "loss": trainer.loss,
+            "transform": trainer.transform,
+            **options,
+        }
+        self.first_settings = self._settings()
+        with archive.scratch_beside(self.file) as scratch:
+            scratch.touch()  # a folder that cannot be written shows now, not after an epoch
+
+    def write(self, progress: Progress) -> None:
+        """Save everything that the next epoch depends on."""
+        saved = snapshot(self.model, self.trainer.optimizer)
+        if progress.best_weights is not None:  # so that `load` gives what `fit` would leave
+            saved["latest"], saved["model"] = saved["model"], progress.best_weights
+        if self.trainer.schedule is not None:
+            saved["schedule"] = self.trainer.schedule.state_dict()
+        saved["run"] = {
+            "history": asdict(progress.history),
+            "stop_requested": progress.stop_requested,
+            "random": generator().bit_generator.state,
+            "first_settings": self.first_settings,
+            "last_settings": self._settings(),
+        }
+        archive.write(self.file, saved)
+
+    def resume(self, epochs: int) -> Progress:
+        """Go back to the end of the last saved epoch, if there is one."""
+        if not self.file.exists():
+            return Progress()
+        schedule = self.trainer.schedule
+        try:
+            saved = archive.read(self.file)
+            self._check(saved, epochs)
+            latest = saved.get("latest", saved["model"])
+            restore({**saved, "model": latest}, self.model, self.trainer.optimizer)
+        except ValueError as error:
+            raise ValueError(
+                f"Cannot resume from {self.file}. {error} The file is untouched. To start afresh, "
+                "delete it or pass another checkpoint= path."
+            ) from None
+        run = saved["run"]
+        if schedule is not None:
+            schedule.load_state_dict(saved["schedule"])
+            self.trainer.optimizer.lr = saved["optimizer"]["lr"]  # a callback has the last word
+        generator().bit_generator.state = run["random"]
+        self.first_settings = run["first_settings"]
+        best_weights = saved["model"] if "latest" in saved else None
+        return Progress(History(**run["history"]), best_weights, run["stop_requested"])
+
+    def _check(self, saved: Archive, epochs: int) -> None:
+        if "run" not in saved:
+            raise ValueError("It was written by tg.save, not by fit: read it with tg.load.")
+        run, now = saved["run"], self._settings()
+        first, last = run["first_settings"], run["last_settings"]
+        differences = [
+            f"{name} was {first.get(name)} and is now {now.get(name)}"
+            for name in {**first, **now}
+            if now.get(name) not in (first.get(name), last.get(name))  # a callback may change it
+        ]
+        if differences:
+            raise ValueError(f"It belongs to a different run: {'; '.join(differences[:4])}.")
+        if (done := len(run["history"]["loss"])) > epochs:
+            raise ValueError(f"It has had {done} epochs, which is more than epochs={epochs}.")
+        if self.trainer.schedule is not None:
+            self.trainer.schedule.check_state_dict(saved["schedule"])
+
+    def _settings(self) -> dict[str, str]:
+        """What makes this run the one that it is, each as a line of text."""
+        optimizer, schedule = self.trainer.optimizer, self.trainer.schedule
+        settings = {name: _described(value) for name, value in self.fixed.items()}
+        parts = {"optimizer": optimizer, "schedule": schedule}
+        modules = {f"model.{path}".rstrip("."): each for path, each in self.model.named_modules()}
+        for name, part in {**parts, **modules}.items():
+            settings[name] = type(part).__name__ if part is not None else "None"
+            settings |= {f"{name}.{key}": text for key, text in _arguments(part).items()}
+        for name, parameter in self.model.named_parameters():
+            frozen = "" if parameter.requires_grad else ", frozen"
+            settings[f"model.{name}"] = f"{parameter.dtype} of shape {parameter.shape}{frozen}"
+        # What a schedule changes at any step says nothing of which run this is.
+        if schedule is not None:
+            settings["optimizer.lr"] = _described(schedule.base_lr)
+        if getattr(schedule, "cycle_momentum", False):
+            settings |= {"optimizer.momentum": "scheduled", "optimizer.betas": "scheduled"}
+        return settings
+
+
+def _arguments(part: object) -> dict[str, str]:
+    """The constructor's arguments that `part` keeps as attributes."""
+    names = inspect.signature(type(part).__init__).parameters
+    return {name: _described(getattr(part, name)) for name in names if hasattr(part, name)}
+
+
+def _described(value: Any) -> str:
+    """Text that is the same in every process, as a repr with an address in it would not be."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, int | float):
+        return f"{value:.15g}"
+    if isinstance(value, str | None):
+        return str(value)
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_described, value))})"
+    if isinstance(value, partial):
+        return _described([value.func, *value.args, *sorted(value.keywords.items())])
+    return str(getattr(value, "__name__", type(value).__name__))
