@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -85,23 +86,25 @@ class MultiheadAttention(Module):
         def by_head(x: Operand) -> Operand:
             return x.reshape(*x.shape[:-1], heads, width).swapaxes(-2, -3)
 
-        # Each query is a column of the scores, since NumPy works down columns much faster.
+        # A row for each key, and a column for each query.
         scores = by_head(k) @ by_head(q * width**-0.5).swapaxes(-1, -2)
         if attn_mask is not None:
             shapes = {(queries, keys): (queries, keys)}
-            shapes[int(np.prod(batch)) * heads, queries, keys] = (*batch, heads, queries, keys)
+            shapes[math.prod(batch) * heads, queries, keys] = (*batch, heads, queries, keys)
             scores = self._masked(scores, attn_mask, "attn_mask", shapes)
         if key_padding_mask is not None:
             shapes = {(*batch, keys): (*batch, 1, 1, keys)}
             scores = self._masked(scores, key_padding_mask, "key_padding_mask", shapes)
         if is_causal:
             scores = ops.where(np.tri(keys, queries, -1, bool), -np.inf, scores)
-        weights = masked_softmax(scores, axis=scores.ndim - 2)
-        weights = drop(weights, self.dropout if self.training else 0).swapaxes(-1, -2)
+        weights = _softmax_over_keys(scores)
+        weights = drop(weights, self.dropout if self.training else 0)
 
-        output = self.out_proj((weights @ by_head(v)).swapaxes(-2, -3).reshape(q.shape))
+        mixed = by_head(v).swapaxes(-1, -2) @ weights
+        output = self.out_proj(mixed.reshape(*batch, self.embed_dim, queries).swapaxes(-1, -2))
         if not need_weights:
             return output, None
+        weights = weights.swapaxes(-1, -2)
         return output, weights.mean(-3) if average_attn_weights else weights
 
     def _masked(
@@ -118,3 +121,10 @@ class MultiheadAttention(Module):
         if mask.dtype.kind == "b":
             return ops.where(mask, -np.inf, scores)
         return scores + in_dtype(mask, scores.dtype)
+
+
+def _softmax_over_keys(scores: Operand) -> Operand:
+    """All heads and samples side by side make a few long rows, which NumPy reduces far faster."""
+    by_key = ops.moveaxis(scores, -2, 0)
+    weights = masked_softmax(by_key.reshape(len(by_key), math.prod(by_key.shape[1:])))
+    return ops.moveaxis(weights.reshape(by_key.shape), 0, -2)

@@ -66,18 +66,18 @@ class BatchNorm(Module):
         if n < 2:
             fix = "Call model.eval() to predict, or train on larger batches."
             raise self._expected("more than one value per feature while training", x.shape, fix)
-        centered = fused.center(x, axes=axes)
-        variance = fused.mean_square(centered, axes=axes)
+        mean = fused.average(x, axes=axes)
+        variance = fused.variance_about(x, mean, axes=axes)
         if self.track_running_stats:
             seen = self.num_batches_tracked + 1
             self.num_batches_tracked.data = seen
             momentum = 1 / seen if self.momentum is None else self.momentum
             for running, latest, factor in [
-                (self.running_mean, fused.average(x, axes=axes), 1),
+                (self.running_mean, mean, 1),
                 (self.running_var, variance, n / (n - 1)),  # the unbiased estimate
             ]:
                 running.data = fused.running_average(running, latest, momentum, factor=factor)
-        return fused.standardize(centered, variance, axes=axes, eps=self.eps)
+        return fused.standardize(x, mean, variance, axes=axes, eps=self.eps)
 
 
 class BatchNorm1d(BatchNorm):
@@ -122,9 +122,10 @@ class LayerNorm(Module):
         shape = self.normalized_shape
         if x.shape[-len(shape) :] != shape:
             raise self._expected(f"shape (…, {', '.join(map(str, shape))})", x.shape)
-        centered = fused.center(x.reshape(-1, math.prod(shape)), axes=(1,))
-        variance = fused.mean_square(centered, axes=(1,))
-        y = fused.standardize(centered, variance, axes=(1,), eps=self.eps).reshape(x.shape)
+        rows = x.reshape(-1, math.prod(shape))
+        mean = fused.average(rows, axes=(1,))
+        variance = fused.variance_about(rows, mean, axes=(1,))
+        y = fused.standardize(rows, mean, variance, axes=(1,), eps=self.eps).reshape(x.shape)
         if self.weight is None:
             return y
         return (

@@ -11,10 +11,14 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Array, Shape
+
+# glibc gives large freed blocks back to the system, so each training step would fault its arrays'
+# pages in afresh. It keeps any block smaller than the largest that it has seen freed: this one.
+np.empty(30 << 20, np.uint8)
 
 
 class Window(NamedTuple):
@@ -61,19 +65,21 @@ def _as_images(arranged: Array) -> Array:
     return arranged.transpose(3, 1, 0, 2)
 
 
+def _zeros(like: Array, *shape: int) -> Array:
+    return np.zeros(shape, like.dtype, like=like)
+
+
 def _bands(rows: Array, window: Window) -> Array:
     """At each stop of `window`, the matrices under it as one matrix. Undilated, this is a view."""
-    height, depth, columns = rows.shape
-    stops, step = (height - window.span) // window.stride + 1, rows.strides[0]
-    strides = (step * window.stride, step * window.dilation, *rows.strides[1:])
-    bands = as_strided(rows, (stops, window.size, depth, columns), strides, writeable=False)
-    return bands.reshape(stops, window.size * depth, columns)
+    spans = sliding_window_view(rows, window.span, axis=0)
+    bands = spans[:: window.stride, :, :, :: window.dilation].transpose(0, 3, 1, 2)
+    return bands.reshape(len(bands), window.size * rows.shape[1], rows.shape[2])
 
 
 def _patches(x: Array, down: Window, across: Window) -> Array:
     """Per output row, a matrix with a patch in each column. Only sideways shifts are copied."""
     batch, channels, height, width = x.shape
-    padded = np.zeros((down.padded(height), channels, across.padded(width), batch), x.dtype)
+    padded = _zeros(x, down.padded(height), channels, across.padded(width), batch)
     padded[down.inside(height), :, across.inside(width)] = _arranged(x)
     shifted = np.stack([padded[:, :, tap] for tap in across.taps(width)], axis=2)
     rows = shifted.reshape(len(padded), channels * across.size, across.stops(width) * batch)
@@ -83,13 +89,13 @@ def _patches(x: Array, down: Window, across: Window) -> Array:
 def _convolve(x: Array, kernel: Array, bias: Array | None, down: Window, across: Window) -> Array:
     rows = kernel.transpose(0, 2, 1, 3).reshape(len(kernel), -1) @ _patches(x, down, across)
     if bias is not None:
-        rows += bias[:, None]
+        rows += bias[:, None] + np.zeros(rows.shape[1:], rows.dtype)  # whole rows add faster
     return _as_images(rows.reshape(len(rows), len(kernel), across.stops(x.shape[3]), len(x)))
 
 
 def _kernel_gradient(g: Array, x: Array, down: Window, across: Window) -> Array:
     batch, filters, height, width = g.shape
-    rows = np.ascontiguousarray(_arranged(g)).reshape(height, filters, width * batch)
+    rows = np.ascontiguousarray(_arranged(g), like=g).reshape(height, filters, width * batch)
     total: Array = np.add.reduce(_patches(x, down, across) @ rows.swapaxes(1, 2))
     return total.reshape(down.size, -1, across.size, filters).transpose(3, 1, 0, 2).copy()
 
@@ -98,14 +104,14 @@ def _image_gradient(g: Array, kernel: Array, shape: Shape, down: Window, across:
     batch, channels, height, width = shape
     filters, columns = g.shape[1], g.shape[3] * batch
     # Downwards, this is a convolution of g, spaced out by the stride, with the kernel upside down.
-    spaced = np.zeros((down.padded(height) + down.span - 1, filters, g.shape[3], batch), g.dtype)
+    spaced = _zeros(g, down.padded(height) + down.span - 1, filters, g.shape[3], batch)
     spaced[down.span - 1 :: down.stride][: g.shape[2]] = _arranged(g)
     rows = spaced.reshape(len(spaced), filters, columns)
     bands = _bands(rows, down._replace(stride=1))[down.inside(height)]
     flipped = kernel[:, :, ::-1].transpose(3, 1, 2, 0).reshape(across.size * channels, -1)
     shifted = (flipped @ bands).reshape(height, across.size, channels, g.shape[3], batch)
     # Sideways, each shifted copy goes back to where it came from.
-    padded = np.zeros((height, channels, across.padded(width), batch), shifted.dtype)
+    padded = _zeros(shifted, height, channels, across.padded(width), batch)
     for i, tap in enumerate(across.taps(width)):
         padded[:, :, tap] += shifted[:, i]
     return _as_images(padded[:, :, across.inside(width)])

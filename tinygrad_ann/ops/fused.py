@@ -13,48 +13,52 @@ from tinygrad_ann.ops.shapes import broadcast_to, sum_to
 
 
 def _count(x: Operand, axes: Shape) -> int:
-    return int(math.prod(x.shape[axis] for axis in axes))
+    return int(math.prod([x.shape[axis] for axis in axes]))
 
 
-def _total(x: Array, axes: Shape) -> Array:
-    """The sum over `axes`, which stay. NumPy sums short rows ten times slower than BLAS does."""
+def _average(x: Array, axes: Shape) -> Array:
+    """The mean over `axes`, which stay. NumPy sums short rows several times slower than BLAS."""
     total: Array
-    if axes == (x.ndim - 1,):
-        total = x @ np.ones((x.shape[-1], 1), x.dtype)
-    elif axes == (x.ndim - 2,):
-        total = np.ones((1, x.shape[-2]), x.dtype) @ x
+    if axes == (1,) and x.ndim == 2:
+        total = x @ np.ones((x.shape[1], 1), x.dtype)
     else:
         total = np.add.reduce(x, axes, keepdims=True)
-    return total
+    return total / _count(x, axes)
+
+
+def _variance(x: Array, mean: Array, axes: Shape) -> Array:
+    squares = x - mean
+    squares *= squares
+    return _average(squares, axes)
+
+
+def _standardize(x: Array, mean: Array, variance: Array, axes: Shape, eps: float) -> Array:
+    y: Array = x - mean
+    y /= np.sqrt(variance + eps)
+    return y
+
+
+def _standardize_rule(
+    g: Operand, y: Operand, x: Operand, mean: Operand, variance: Operand, axes: Shape, eps: float
+) -> Operand:
+    return (g - average(g, axes=axes) - y * average(g * y, axes=axes)) / np.sqrt(variance + eps)
 
 
 average: Operation = primitive(
     "average",
-    lambda x, axes: _total(x, axes) / _count(x, axes),
+    _average,
     lambda g, y, x, axes: broadcast_to(g / _count(x, axes), x.shape),
     kind="linear",
 )
-center: Operation = primitive(
-    "center",
-    lambda x, axes: x - average(x, axes=axes),
-    lambda g, y, x, axes: center(g, axes=axes),
-    kind="linear",
-)
-mean_square: Operation = primitive(
-    "mean_square",
-    lambda x, axes: average(x * x, axes=axes),
-    lambda g, y, x, axes: x * (g * (2 / _count(x, axes))),
-)
-# Given x with mean 0 and its mean square, x / √(variance + ε). The rule for x includes its effect
-# through the variance, which is passed only to save computing it again in both directions.
-standardize: Operation = primitive(
-    "standardize",
-    lambda x, variance, axes, eps: x * (variance + eps) ** -0.5,
-    lambda g, y, x, variance, axes, eps: (
-        (g - y * average(g * y, axes=axes)) * (variance + eps) ** -0.5
-    ),
+# These two must be given x's own mean and variance, which saves computing them again. They have no
+# rules for those, because the rule for x already includes its effect through them.
+variance_about: Operation = primitive(
+    "variance",
+    _variance,
+    lambda g, y, x, mean, axes: g * (2 / _count(x, axes)) * (x - mean),
     None,
 )
+standardize: Operation = primitive("standardize", _standardize, _standardize_rule, None, None)
 
 
 def _scale_shift(x: Array, scale: Array, shift: Array) -> Array:
@@ -77,28 +81,28 @@ running_average: Operation = primitive(
 )
 
 
-def _attention_weights(scores: Array, axis: int) -> Array:
-    """A softmax that gives zeros, and not 0/0, where every score is −∞."""
+def _attention_weights(scores: Array) -> Array:
+    """A softmax down each column that gives zeros, and not 0/0, where every score is −∞."""
     lowest = np.finfo(scores.dtype).min
-    powers: Array = np.exp(scores - np.maximum.reduce(scores, axis, keepdims=True, initial=lowest))
+    powers: Array = np.exp(scores - np.maximum.reduce(scores, 0, keepdims=True, initial=lowest))
     # The largest score contributes e⁰ = 1, so a smaller total can only be 0.
-    powers *= 1 / np.maximum(_total(powers, (axis,)), 1)
+    powers *= 1 / np.maximum(np.add.reduce(powers), 1)
     return powers
 
 
 masked_softmax: Operation = primitive(
     "masked_softmax",
     _attention_weights,
-    lambda g, y, scores, axis: y * (g - average(g * y, axes=(axis,)) * y.shape[axis]),
+    lambda g, y, scores: y * (g - (g * y).sum(0)),
 )
 
 
 def _row_numbers(indices: Array, rows: int) -> Array:
-    wrong = ~((indices >= 0) & (indices < rows))
+    right = (indices >= 0) & (indices < rows)
     if indices.dtype.kind == "f":
-        wrong |= indices != np.floor(indices)
-    if wrong.any():
-        raise IndexError(np.asarray(indices)[wrong][0])
+        right &= indices == np.floor(indices)
+    if not right.all():
+        raise IndexError(np.asarray(indices)[~right][0])
     return indices.astype(np.intp)
 
 

@@ -73,28 +73,32 @@ def _through_time(
     """The gradient of `packed`, given those of the states and, unless None, of the gates."""
     x, weight, start = _unpack(packed, shapes)
     (steps, inputs, batch), hidden = x.shape, start.shape[1]
-    is_tanh = _is_tanh(hidden, batch, x.dtype)
-    dc = dh = d_weight = 0
-    dx = []
+    is_tanh = _is_tanh(hidden, batch, x.dtype).reshape(4 * hidden, batch)
+    h_before = np.concatenate([start[1:], trace[:-1, 5]])
+    joined = np.concatenate([x, h_before], axis=1).swapaxes(1, 2).reshape(-1, inputs + hidden)
+    dc = dh = 0
+    dxs: list[Operand] = []
+    dzs: list[Operand] = []
     for t in reversed(range(steps)):
-        gates = trace[t, :4]
-        i, f, g, o = gates
-        c_before, h_before = trace[t - 1, 4:] if t else start
-        tanh_c = np.tanh(trace[t, 4])
+        gates = trace[t, :4].reshape(4 * hidden, batch)
+        i, f, g, o, c, h = trace[t]
+        c_before = trace[t - 1, 4] if t else start[0]
+        tanh_c = np.tanh(c)
 
         dh = dh + d_states[t, 1]
-        dc = dc + d_states[t, 0] + dh * o * (1 - tanh_c * tanh_c)
-        d_step = np.concatenate([dc * g, dc * c_before, dc * i, dh * tanh_c]).reshape(gates.shape)
+        dc = dc + d_states[t, 0] + dh * (o - h * tanh_c)
+        dz = np.concatenate([dc * g, dc * c_before, dc * i, dh * tanh_c])
         if d_gates is not None:
-            d_step = d_step + d_gates[t]
-        slopes = (1 - gates) * (gates + is_tanh)  # σ′ = (1 − σ)·σ, and tanh′ = (1 − g)·(g + 1)
-        dz = (d_step * slopes).reshape(4 * hidden, batch)
+            dz += d_gates[t].reshape(dz.shape)
+        dz *= 1 - gates  # σ′ = (1 − σ)·σ, and tanh′ = (1 − g)·(g + 1)
+        dz *= gates + is_tanh
 
-        d_weight = d_weight + np.concatenate([x[t], h_before]) @ dz.T
         d_joined = weight @ dz
-        dx.append(d_joined[:inputs])
         dc, dh = dc * f, d_joined[inputs:]
-    return _pack(*dx[::-1], d_weight, dc, dh)
+        dxs.append(d_joined[:inputs])
+        dzs.append(dz)
+    d_weight = (np.concatenate(dzs[::-1], axis=1) @ joined).T
+    return _pack(*dxs[::-1], d_weight, dc, dh)
 
 
 # The rule reads the gates, so they have to be a node too: second derivatives flow through them.
