@@ -1,1 +1,19 @@
 """Pictures of graphs, networks and training."""
+
+from viz.chain_rule import graph
+from viz.layers import layers
+from viz.network import network
+from viz.plots_boundary import decision_boundary
+from viz.plots_curves import activations, history
+from viz.plots_grids import confusion, images
+
+__all__ = [
+    "graph",
+    "network",
+    "layers",
+    "decision_boundary",
+    "history",
+    "activations",
+    "confusion",
+    "images",
+]

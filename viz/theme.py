@@ -2,7 +2,7 @@
 
 FONT = "Helvetica"
 PAGE_FONT = "Helvetica, Arial, sans-serif"
-SMALL, NORMAL, LARGE = 13, 14, 15  # type sizes, in points
+TINY, SMALL, NORMAL, LARGE = 11, 13, 14, 15  # type sizes, in points
 DPI = 144
 
 PAPER = "#FFFFFF"

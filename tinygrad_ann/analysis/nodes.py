@@ -1,0 +1,204 @@
+"""Copy the pass that made a tensor into plain nodes, each with its value and its gradient.
+
+The values are those that the operations saw, whatever has been assigned since. The gradients come
+from a backward pass of our own, so no `.grad` is read or changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_ann.analysis.scopes import Call, Scopes
+from tinygrad_ann.engine.backward import backpropagate, contribution
+from tinygrad_ann.engine.graph import ancestors
+from tinygrad_ann.engine.primitive import Operation, constant, primitive
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.nn.module import Buffer, Parameter
+from tinygrad_ann.ops.indexing import Piece, assemble
+
+# Stands between a tensor and its consumer if the tensor was assigned to between two uses.
+changed: Operation = primitive("changed", lambda x: x, lambda g, y, x: g, kind="pointwise")
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """An operation's result, a leaf, or a constant, which has no gradient."""
+
+    value: Value
+    gradient: Value | None = None
+    name: str = ""
+    origin: str = ""  # where a model keeps it, such as "layers.0.weight"
+    internal: bool = False  # whether it is a module's own, as opposed to an input
+    tensor: Tensor | None = None  # for an operation, the tensor that recorded it
+    call: Call | None = None
+    inputs: list[Node] = field(default_factory=list)
+    operands: list[Use] = field(default_factory=list)  # its own uses of those inputs
+    uses: list[Use] = field(default_factory=list)  # others' uses of it
+
+    @property
+    def op(self) -> str:
+        """The name of the operation, or "" for a leaf or a constant."""
+        return "" if self.tensor is None else str(self.tensor.op)
+
+    @property
+    def kind(self) -> str:
+        """Whether the operation is "pointwise", "linear" or "general"."""
+        return "" if self.tensor is None or self.tensor.op is None else self.tensor.op.kind
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that the operation was called with."""
+        return {} if self.tensor is None else self.tensor._options
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the value."""
+        return getattr(self.value, "shape", ())
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether this is a constant that a formula can write as a number."""
+        return self.gradient is None and not self.name and not self.shape
+
+
+class Use(NamedTuple):
+    """One input of one operation. A `live` one is sent a gradient."""
+
+    consumer: Node
+    position: int
+    live: bool
+
+    @property
+    def source(self) -> Node:
+        """The node that is used."""
+        return self.consumer.inputs[self.position]
+
+    def send(self, gradient: Operand, operands: Sequence[Operand] | None = None) -> Operand:
+        """What the consumer's rule makes of `gradient`, given its output and then its inputs."""
+        node = self.consumer
+        output, *inputs = operands or [each.value for each in (node, *node.inputs)]
+        assert node.tensor is not None
+        with np.errstate(all="ignore"):
+            part = contribution(node.tensor, self.position, gradient, output, inputs)
+            return assemble([part], self.source.shape) if type(part) is Piece else part
+
+
+class Recording:
+    """The `nodes` behind `root`, inputs before their consumers, and the one that stands for `wrt`.
+
+    A root with several elements counts as their sum. A leaf array that is only ever read one
+    element at a time, as by `layer.neuron(j)`, is replaced by those elements.
+    """
+
+    def __init__(self, root: Tensor, wrt: Tensor | None = None) -> None:
+        _check(root, wrt)
+        seed = np.ones(root.shape, root.dtype)[()]
+        with np.errstate(all="ignore"):
+            self._gradients = dict(backpropagate(root, seed))
+        tensors = ancestors([root])
+        if wrt is not None and wrt not in self._gradients:
+            raise ValueError(
+                f"{root.name or 'The result'} does not depend on {wrt.name or 'wrt'} through any "
+                "gradient. It must have requires_grad=True, and be used outside no_grad."
+            )
+        self.nodes: list[Node] = []
+        self._scopes = Scopes(tensors)
+        self._known: dict[int, list[Node]] = {}  # each operand, with every value that it has had
+        self._elements: dict[tuple[Tensor, tuple[int, ...]], list[Node]] = {}
+        split = _read_by_element(tensors, whole={root, wrt})
+        for tensor in tensors:
+            if tensor.op is not None:
+                is_element = 0 in tensor._live and tensor._inputs[0] in split
+                (self._add_element if is_element else self._add_operation)(tensor)
+        self.root = self._node(root, root._output if root.op else root._value)
+        self.wrt = None if wrt is None else self._known[id(wrt)][0]
+
+    def _add_operation(self, tensor: Tensor) -> None:
+        node = Node(tensor._output, self._gradients[tensor], _name(tensor), tensor=tensor)
+        node.call = self._scopes.call(tensor)
+        node.inputs = list(map(self._node, tensor._inputs, tensor._seen))
+        live = set(tensor._live)
+        for position, source in enumerate(node.inputs):
+            use = Use(node, position, position in live)
+            node.operands.append(use)
+            source.uses.append(use)
+            if use.live and source.op == "changed":
+                source.gradient = source.gradient + use.send(node.gradient)
+        self._known[id(tensor)] = [node]
+        self.nodes.append(node)
+
+    def _add_element(self, tensor: Tensor) -> None:
+        array = tensor._inputs[0]
+        index = tuple(int(i) % n for i, n in zip(tensor._options["key"], array.shape))
+        versions = self._known[id(tensor)] = self._elements.setdefault((array, index), [])
+        if not versions:
+            node = self._leaf(array, tensor._output)
+            node.gradient = self._gradients[array][index]
+            node.name = _name(tensor) or f"{node.name or 'w'}{list(index)}"
+            node.origin = node.origin and f"{node.origin}{list(index)}"
+            versions.append(node)
+            self.nodes.append(node)
+
+    def _node(self, x: Operand, seen: Value) -> Node:
+        """The node for the operand `x`, as it was when it held `seen`."""
+        if not isinstance(x, Tensor) and not getattr(seen, "ndim", 0):
+            return Node(seen)
+        versions = self._known.setdefault(id(x), [])
+        for node in versions[-1:] + versions[:1]:
+            if node.value is seen or np.array_equal(node.value, seen, equal_nan=True):
+                return node
+        is_new = not versions or versions[0].gradient is None
+        node = self._leaf(x, seen) if is_new else _reassigned(versions[0], seen)
+        versions.append(node)
+        self.nodes.append(node)
+        return node
+
+    def _leaf(self, x: Operand, seen: Value) -> Node:
+        if not isinstance(x, Tensor):
+            return Node(seen)
+        origin = self._scopes.path(x)
+        internal = bool(origin) or isinstance(x, (Parameter, Buffer))
+        return Node(seen, self._gradients.get(x), _name(x), origin, internal)
+
+
+def _check(root: Tensor, wrt: Tensor | None) -> None:
+    for what, x in [("a result", root)] + [("wrt", wrt)] * (wrt is not None):
+        if not isinstance(x, Tensor):
+            raise TypeError(
+                f"Expected a Tensor as {what}, but got {type(x).__name__}. Pass the tensor "
+                "itself, such as a loss or a weight, and not its name, .data or .item()."
+            )
+    if not root.requires_grad:
+        raise RuntimeError(
+            "This tensor has no graph: it was computed under no_grad, or from tensors that were "
+            "not made with requires_grad=True."
+        )
+
+
+def _name(tensor: Tensor) -> str:
+    return "" if tensor.name is None else str(tensor.name)
+
+
+def _reassigned(original: Node, value: Value) -> Node:
+    tensor = constant(value)._become(value, changed.op)  # type: ignore[attr-defined]
+    name = original.name and f"{original.name}′"
+    node = Node(value, np.zeros_like(value)[()], name, tensor=tensor, inputs=[original])
+    node.operands.append(Use(node, 0, True))
+    original.uses += node.operands
+    return node
+
+
+def _read_by_element(tensors: list[Tensor], whole: set[Tensor | None]) -> set[Tensor]:
+    """The leaves whose every use picks out one number. Those in `whole` must stay as they are."""
+    leaves = {tensor for tensor in tensors if tensor.op is None and tensor.shape} - whole
+    for tensor in tensors if leaves else ():
+        key = tensor._options.get("key", ()) if str(tensor.op) == "getitem" else [None]
+        picks_one = not tensor.shape and all(isinstance(i, (int, np.integer)) for i in key)
+        if not picks_one or tensor in whole:
+            leaves.difference_update(tensor._inputs[position] for position in tensor._live)
+    return leaves

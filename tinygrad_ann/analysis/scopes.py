@@ -1,0 +1,80 @@
+"""Find out which call of which module made each node, and what the model calls its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tinygrad_ann.analysis.numerals import counted
+from tinygrad_ann.engine.mode import Scope
+from tinygrad_ann.engine.tensor import Tensor
+
+
+@dataclass(eq=False, frozen=True)
+class Call:
+    """One call of a module, made from within `parent`. `path` is where the model keeps it."""
+
+    path: str
+    kind: str
+    parameters: int
+    parent: Call | None
+
+    @property
+    def title(self) -> str:
+        """The shortest way to refer to the module."""
+        return self.path or self.kind
+
+    @property
+    def details(self) -> str:
+        """What the title leaves out, as in "Linear, 650 parameters"."""
+        size = self.parameters and counted(self.parameters, "parameter")
+        return ", ".join(part for part in (self.path and self.kind, size) if part)
+
+
+def lineage(call: Call | None) -> list[Call]:
+    """`call` and the calls around it, outermost first."""
+    calls = []
+    while call is not None:
+        calls.append(call)
+        call = call.parent
+    return calls[::-1]
+
+
+def common_call(calls: Iterable[Call | None]) -> Call | None:
+    """The innermost call that holds all of `calls`."""
+    levels = zip(*map(lineage, set(calls)))
+    shared = [level[0] for level in levels if len(set(level)) == 1]
+    return shared[-1] if shared else None
+
+
+class Scopes:
+    """The module calls behind some tensors. A module that no longer exists goes by its class."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self._paths: dict[int, str] = {}
+        self._sizes: dict[int, int] = {}
+        self._calls: dict[int, Call] = {}
+        for tensor in tensors:
+            self._call(tensor._scope)
+
+    def call(self, tensor: Tensor) -> Call | None:
+        """The innermost call that was running when `tensor` was made."""
+        return self._call(tensor._scope)
+
+    def path(self, tensor: Tensor) -> str:
+        """The attribute that holds `tensor`, or "" if none of the modules does."""
+        return self._paths.get(id(tensor), "")
+
+    def _call(self, scope: Scope) -> Call | None:
+        if scope is None:
+            return None
+        if id(scope) not in self._calls:
+            reference, kind, outer = scope
+            parent, module = self._call(outer), reference()
+            if module is not None and id(module) not in self._sizes:
+                self._sizes[id(module)] = sum(weight.size for weight in module.parameters())
+                for path, member in module._members():  # the outermost module's names win
+                    self._paths.setdefault(id(member), path)
+            path, size = self._paths.get(id(module), ""), self._sizes.get(id(module), 0)
+            self._calls[id(scope)] = Call(path, kind, size, parent)
+        return self._calls[id(scope)]
