@@ -268,7 +268,7 @@ def test_an_update_that_is_not_pointwise_sees_one_parameter_at_a_time():
     ("update", "error", "message"),
     [
         (lambda self, w, g, lr: w - g, TypeError, r"tuple \(w,\)"),
-        (lambda self, w, g, lr: (w.sum(),), ValueError, "shape"),
+        (lambda self, w, g, lr: (w[:1],), ValueError, "shape"),
     ],
 )
 def test_a_faulty_update_is_explained(update, error, message):

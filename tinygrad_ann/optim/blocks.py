@@ -8,7 +8,8 @@ gradients are joined to match, updated together, and split up again.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -21,58 +22,80 @@ CAPACITY = 2**15  # a block of this many elements, and its temporaries, stay in 
 CACHE_LINE = 64
 
 
-def aligned_zeros(size: int, dtype: np.dtype[Any]) -> Array:
-    """Zeros that start on a cache line, which makes a pass over them a fifth faster."""
-    spare = np.zeros(size + CACHE_LINE // dtype.itemsize, dtype)
-    start = -spare.ctypes.data % CACHE_LINE // dtype.itemsize
-    return spare[start : start + size]
-
-
 class Block:
-    """The state of some parameters of one dtype. `members` are their positions in `params`."""
+    """Parameters of one dtype, their `positions` in the optimiser's list, and their `state`."""
 
-    def __init__(self, params: Sequence[Tensor], members: list[int], n_states: int) -> None:
-        self.members = members
-        self._shapes = {i: params[i].shape for i in members}
-        self._scalars = not params[members[0]].shape
-        edges = list(accumulate((params[i].size for i in members), initial=0))
-        self._spans = dict(zip(members, pairwise(edges)))
-        self._flat = [aligned_zeros(edges[-1], params[members[0]].dtype) for _ in range(n_states)]
+    def __init__(self, params: list[Tensor], positions: list[int], state: Sequence[Array]) -> None:
+        self.params, self.positions = params, positions
+        self._edges = list(accumulate((p.size for p in params), initial=0))
+        self._cuts = [(slice(*span), p.shape) for span, p in zip(pairwise(self._edges), params)]
+        shape = params[0].shape if len(params) == 1 else -1
+        self.state = tuple(array.reshape(shape) for array in state)
+        self._scalars = not params[0].shape
+        self._joined: Value = None  # the weights from the last step,
+        self._parts: list[Value] = [None]  # and what they were split into
 
-    def state_of(self, i: int) -> tuple[Array, ...]:
-        """One member's state, as views in its own shape."""
-        return tuple(flat.reshape(self._shapes[i]) for flat in self.joined_state([i]))
+    def part(self, start: int, stop: int) -> Block:
+        """Some neighbouring parameters, as a block that shares this one's state."""
+        state = [array.reshape(-1)[self._edges[start] : self._edges[stop]] for array in self.state]
+        return Block(self.params[start:stop], self.positions[start:stop], state)
 
-    def joined_state(self, run: list[int]) -> list[Array]:
-        """The state of a `run` of neighbouring members, as flat views."""
-        start, stop = self._spans[run[0]][0], self._spans[run[-1]][1]
-        return [flat[start:stop] for flat in self._flat]
+    def runs(self, labels: Sequence[int]) -> list[Block]:
+        """Split up wherever the label changes, and leave out the parameters labelled 0."""
+        runs, start = [], 0
+        for label, members in groupby(labels[i] for i in self.positions):
+            stop = start + len(list(members))
+            if label:
+                runs.append(self.part(start, stop))
+            start = stop
+        return runs
 
-    def join(self, values: list[Value]) -> Array:
-        """The members' weights or gradients, end to end."""
+    def weights_and_gradients(self, grads: Sequence[Value]) -> tuple[Value, Value]:
+        """Both in the shape of `state`."""
+        if len(self.params) == 1:
+            return self.params[0]._value, grads[self.positions[0]]
+        weights = [p._value for p in self.params]
+        joined = self._joined if all(map(is_, weights, self._parts)) else self._join(weights)
+        return joined, self._join([grads[i] for i in self.positions])
+
+    def _join(self, values: list[Value]) -> Array:
         return np.array(values) if self._scalars else np.concatenate(values, axis=None)
 
-    def split(self, joined: Array, run: list[int]) -> list[Value]:
-        """Undo `join`."""
-        if self._scalars:
-            return list(joined)
-        offset = self._spans[run[0]][0]
-        return [
-            joined[self._spans[i][0] - offset : self._spans[i][1] - offset].reshape(self._shapes[i])
-            for i in run
-        ]
+    def assign(self, joined: Value) -> None:
+        """Hand each parameter its part of the new weights."""
+        if len(self.params) == 1:
+            self.params[0]._assign(joined)
+            return
+        cuts = self._cuts
+        parts = list(joined) if self._scalars else [joined[cut].reshape(to) for cut, to in cuts]
+        for p, part in zip(self.params, parts):
+            p._assign(part)
+        self._joined, self._parts = joined, parts
 
 
-def lay_out(params: Sequence[Tensor], n_states: int, joined: bool) -> list[Block]:
-    """Give each parameter a block, which it shares with its like if it is small and `joined`."""
+def lay_out(params: Sequence[Tensor], n_states: int, together: bool) -> list[Block]:
+    """Give each parameter a block of zeros: a shared one, if it is small and may be `together`."""
     groups: list[list[int]] = []
     filling: dict[Any, tuple[list[int], int]] = {}  # for each kind, its open group and its size
     for i, p in enumerate(params):
-        kind = (p.dtype, p.ndim == 0) if joined and p.size <= SMALL else i
+        kind = (p.dtype, p.ndim == 0) if together and p.size <= SMALL else i
         group, size = filling.get(kind, ([], 0))
         if not group or size + p.size > CAPACITY:
             group, size = [], 0
             groups.append(group)
         group.append(i)
         filling[kind] = group, size + p.size
-    return [Block(params, group, n_states) for group in groups]
+
+    blocks = []
+    for group in groups:
+        members = [params[i] for i in group]
+        size, dtype = sum(p.size for p in members), members[0].dtype
+        blocks.append(Block(members, group, [_aligned_zeros(size, dtype) for _ in range(n_states)]))
+    return blocks
+
+
+def _aligned_zeros(size: int, dtype: np.dtype[Any]) -> Array:
+    """Zeros that start on a cache line, which makes a pass over them a fifth faster."""
+    spare = np.zeros(size + CACHE_LINE // dtype.itemsize, dtype)
+    start = -spare.ctypes.data % CACHE_LINE // dtype.itemsize
+    return spare[start : start + size]

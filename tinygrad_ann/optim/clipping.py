@@ -53,7 +53,7 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> f
     if max_norm != np.inf:
         max_norm = number("max_norm", max_norm, positive=True)
     parameters = _with_gradients(parameters)
-    grads = [p._grad for p in parameters]
+    grads: list[Value] = [p._grad for p in parameters]
     norm = float(total_norm(grads))
     if norm > max_norm:
         factor = float(clip_factor(grads, max_norm))

@@ -83,6 +83,8 @@ class LBFGS(Optimizer):
                 break
             end = self._move(closure, start, direction, last=iteration == self.max_iter)
             self._last_move = end.length * direction
+            if not end.length:  # the history misleads, so the next step starts afresh
+                self._history = []
             self.steps[:] = [count + moved for count, moved in zip(self.steps, reached)]
             change = min(np.abs(self._last_move).max(), abs(end.loss - loss))
             if self._evaluations >= self.max_eval or change <= self.tolerance_change:

@@ -49,7 +49,8 @@ def strong_wolfe(
         previous, trial = trial, probe(_cubic_minimum(previous, trial, nearest, 10 * trial.length))
         tried += 1
 
-    best, other = (trial, previous) if _lower(trial, previous) else (previous, trial)
+    improved = trial.loss < previous.loss and not too_high(trial)
+    best, other = (trial, previous) if improved else (previous, trial)
     crept = False  # whether the last trial lay close to an end of the bracket
     while tried < retries and abs(best.length - other.length) > resolution:
         near, far = sorted((best.length, other.length))
@@ -64,7 +65,7 @@ def strong_wolfe(
         trial = probe(length)
         tried += 1
         if too_high(trial) or trial.loss >= best.loss:
-            best, other = (trial, best) if _lower(trial, best) else (best, trial)
+            other = trial
         elif flat(trial):
             return trial
         elif trial.slope * (other.length - best.length) >= 0:
@@ -72,10 +73,6 @@ def strong_wolfe(
         else:
             best = trial
     return best
-
-
-def _lower(a: Trial, b: Trial) -> bool:
-    return a.loss < b.loss and math.isfinite(a.loss + a.slope)
 
 
 def _cubic_minimum(a: Trial, b: Trial, lowest: float, highest: float) -> float:

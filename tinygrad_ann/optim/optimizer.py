@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import groupby
+from operator import is_
 from typing import Any
 
 import numpy as np
 
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Array, Value
+from tinygrad_ann.engine.values import Array, Value, fitted
 from tinygrad_ann.optim.blocks import Block, lay_out
 from tinygrad_ann.optim.clipping import clip_factor
 from tinygrad_ann.optim.settings import (
@@ -25,7 +25,11 @@ from tinygrad_ann.optim.settings import (
 )
 
 # State that decays is set to zero before it turns subnormal, which slows some processors greatly.
-FLUSH_EVERY = 16
+FLUSH_EVERY = 64
+
+# Every step frees and allocates the same large arrays, and glibc would hand their pages back to
+# the system each time. It stops doing that once it has seen a larger block freed, such as this.
+np.empty(2**24, np.uint8)
 
 
 def negligible(dtype: np.dtype[Any]) -> float:
@@ -48,6 +52,8 @@ class Optimizer:
     pointwise = False
     lr = Setting()
     max_grad_norm = Limit()
+    _runs: list[Block]  # the blocks, cut to suit the `_lags` of the last step
+    _lags: list[int]
 
     def __init_subclass__(cls) -> None:
         if "update" in vars(cls) and "pointwise" not in vars(cls):
@@ -92,42 +98,34 @@ class Optimizer:
             if factor != 1:
                 grads = [None if g is None else g * factor for g in grads]
 
-        due = [0 if g is None else done + 1 for g, done in zip(grads, self.steps, strict=True)]
-        for block in self._blocks:
-            for step, run in groupby(block.members, due.__getitem__):
-                if step:
-                    self._advance(block, list(run), grads, step)
+        # Parameters can be updated together if they have all missed equally many steps.
+        steps = self.steps
+        most = max(steps) + 1
+        lags = [0 if g is None else most - done for g, done in zip(grads, steps)]
+        if lags != self._lags:
+            self._runs = [run for block in self._blocks for run in block.runs(lags)]
+            self._lags = lags
+        for run in self._runs:
+            step = steps[run.positions[0]] + 1
+            w, g = run.weights_and_gradients(grads)
+            run.assign(self._updated(w, g, run.state, step))
+            for i in run.positions:
+                steps[i] = step
         return loss
 
-    def _advance(self, block: Block, run: list[int], grads: list[Value], step: int) -> None:
-        """Take the `step`-th step for a run of parameters that lie side by side in `block`."""
-        params = self.params
-        if len(run) == 1:
-            i = run[0]
-            weights = [self._updated(params[i]._value, grads[i], self._state[i], step)]
-        else:
-            w, g = block.join([params[i]._value for i in run]), block.join([grads[i] for i in run])
-            weights = block.split(self._updated(w, g, block.joined_state(run), step), run)
-        for i, weight in zip(run, weights):
-            params[i]._assign(weight)
-            self.steps[i] = step
-
-    def _updated(self, w: Value, g: Value, state: Sequence[Array], step: int) -> Value:
+    def _updated(self, w: Value, g: Value, state: tuple[Array, ...], step: int) -> Value:
         """Apply the formula: return the new weight, and leave the new state in `state`."""
         result = self.update(w, g, *state, *self.constants(step, self.lr))
         if type(result) is not tuple or len(result) != 1 + len(state):
             names = ", ".join(("w", *self.state_names))
             raise TypeError(f"{type(self).__name__}.update must return the tuple ({names},).")
         new = result[0]
-        if np.shape(new) != w.shape:
-            raise ValueError(
-                f"{type(self).__name__}.update made a weight of shape {w.shape} {np.shape(new)}."
-            )
-        if type(new) is not type(w) or new.dtype is not w.dtype or any(new is s for s in state):
-            new = np.array(new, w.dtype)[()]
-        replaced = [(old, np.array(now)) for old, now in zip(state, result[1:]) if now is not old]
-        for old, now in replaced:
-            old[...] = now
+        is_like_w = type(new) is type(w) and new.dtype == w.dtype and new.shape == w.shape
+        if not is_like_w or new.base is not None:  # a view, of the state perhaps, could change
+            new = fitted(new, w, f"The weight from {type(self).__name__}.update")
+        if not all(map(is_, state, result[1:])):
+            for array, value in zip(state, list(map(np.array, result[1:]))):
+                array[...] = value
         if step % FLUSH_EVERY == 0:
             for array in state:
                 array *= np.abs(array) >= negligible(array.dtype)
@@ -164,18 +162,17 @@ class Optimizer:
             )
         self._dtypes = [p.dtype for p in self.params]
         self._blocks = lay_out(self.params, len(self.state_names), self.pointwise)
-        views = {i: block.state_of(i) for block in self._blocks for i in block.members}
+        self._runs, self._lags = [], []
+        each = range(1, len(self.params) + 1)  # a label of its own for every parameter
+        views = {run.positions[0]: run.state for block in self._blocks for run in block.runs(each)}
         self._state = [views[i] for i in range(len(self.params))]
         for arrays, old_arrays in zip(self._state, old_state, strict=True):
             for array, old in zip(arrays, old_arrays):
                 array[...] = old
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_blocks"}
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
-        self._dtypes = []  # copying parts the state from its blocks: lay it out again at first use
+        # A copy of a view is no longer a view, so a copied optimiser lays its state out again.
+        return vars(self) | {"_blocks": [], "_runs": [], "_dtypes": []}
 
     def _named_state(self) -> dict[str, Array]:
         return {
