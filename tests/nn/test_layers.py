@@ -246,6 +246,25 @@ def test_two_derivatives(layer, shape):
     assert_derivatives(randomised(layer), layer, normal(*shape))
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [nn.Conv1d(3, 2, 2), nn.MaxPool1d(2), nn.BatchNorm1d(3), nn.LayerNorm(4), nn.LSTM(4, 2)],
+    ids=str,
+)
+def test_forward_mode_and_its_gradient(layer):
+    x, v, layer = normal(2, 3, 4), normal(2, 3, 4, seed=1), randomised(layer)
+
+    def f(x):
+        return tg.sin(joined(layer(x))).sum()
+
+    with tg.no_grad():
+        slope = (f(x + 1e-6 * v) - f(x - 1e-6 * v)).item() / 2e-6
+        bend = (tg.grad(f)(x + 1e-6 * v) - tg.grad(f)(x - 1e-6 * v)) / 2e-6
+        assert tg.jvp(f, (x,), (v,))[1] == pytest.approx(slope)
+        assert_allclose(tg.jvp(tg.grad(f), (x,), (v,))[1], bend, atol=1e-6)
+        assert_allclose(tg.grad(lambda x: tg.jvp(f, (x,), (v,))[1])(x), bend, atol=1e-6)
+
+
 def test_two_derivatives_through_a_first_state():
     layer = randomised(nn.LSTM(3, 2))
     assert_derivatives(layer, lambda s: layer(normal(4, 3, 3), (s[0], s[1])), normal(2, 1, 4, 2))

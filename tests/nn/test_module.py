@@ -94,6 +94,11 @@ def test_a_state_that_does_not_fit_changes_nothing():
     assert_same_state(model.state_dict(), before)
 
 
+def test_replacing_a_weight_with_an_array_names_the_right_way():
+    with pytest.raises(TypeError, match=r"\.weight\.data = "):
+        nn.Linear(2, 2).weight = np.eye(2)
+
+
 def test_every_layer_keeps_its_dtype():
     model = Everything()
     assert model(TOKENS).dtype == np.float32

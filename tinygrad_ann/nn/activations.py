@@ -100,10 +100,13 @@ class ELU(Module):
 
 
 class GELU(Module):
-    """x·Φ(x), where Φ is the standard normal distribution function."""
+    """x·Φ(x), where Φ is the standard normal distribution function, or its "tanh" approximation."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = approximate
 
     def forward(self, x: Operand) -> Operand:
-        return ops.gelu(x)
+        return ops.gelu(x, self.approximate)
 
 
 class SiLU(Module):

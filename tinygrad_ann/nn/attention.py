@@ -89,7 +89,7 @@ class MultiheadAttention(Module):
         # A row for each key, and a column for each query.
         scores = by_head(k) @ by_head(q * width**-0.5).swapaxes(-1, -2)
         if attn_mask is not None:
-            shapes = {(queries, keys): (queries, keys)}
+            shapes: dict[Shape, Shape] = {(queries, keys): (queries, keys)}
             shapes[math.prod(batch) * heads, queries, keys] = (*batch, heads, queries, keys)
             scores = self._masked(scores, attn_mask, "attn_mask", shapes)
         if key_padding_mask is not None:

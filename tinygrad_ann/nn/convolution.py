@@ -133,9 +133,13 @@ class Pool(Sliding):
                 f"padding={padding} must be at most half of kernel_size={kernel_size}."
             )
 
-    def _pool(self, operation: Operation, x: Operand) -> Operand:
+    def _pool(self, operation: Operation, reduction: Operation, x: Operand) -> Operand:
         x = as_floats(x)
         self._check(x)
+        windows = [self._window(axis) for axis in range(self.axes)]
+        if all(w == Window(n, w.stride) for w, n in zip(windows, x.shape[-self.axes :])):
+            # One window covers everything, and going through it tap by tap would be slow.
+            return reduction(x, axis=tuple(range(x.ndim - self.axes, x.ndim)), keepdims=True)
         return self._slide(operation, x)
 
 
@@ -148,7 +152,7 @@ class MaxPool(Pool):
         super().__init__(kernel_size, stride, padding, dilation)
 
     def forward(self, x: Operand) -> Operand:
-        return self._pool(max_pool, x)
+        return self._pool(max_pool, ops.max, x)
 
 
 class AvgPool(Pool):
@@ -158,7 +162,7 @@ class AvgPool(Pool):
         super().__init__(kernel_size, stride, padding, 1)
 
     def forward(self, x: Operand) -> Operand:
-        return self._pool(avg_pool, x)
+        return self._pool(avg_pool, ops.mean, x)
 
 
 class MaxPool1d(MaxPool):
@@ -168,7 +172,7 @@ class MaxPool1d(MaxPool):
 
 
 class MaxPool2d(MaxPool):
-    """The largest value in each window of an image. Of equals, the first gets the gradient."""
+    """The largest value in each window of an image. `stride` defaults to `kernel_size`."""
 
     axes = 2
 

@@ -67,6 +67,15 @@ class Module:
         finally:
             MODE.reset(token)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        replaces_weight = isinstance(vars(self).get(name), (Parameter, Buffer))
+        if replaces_weight and not (value is None or isinstance(value, (Tensor, Module))):
+            raise TypeError(
+                f"Replacing {type(self).__name__}.{name} with a {type(value).__name__} would stop "
+                f"it from being trained and saved. To set its value, write `.{name}.data = ...`."
+            )
+        super().__setattr__(name, value)
+
     def _expected(self, wanted: str, got: object, fix: str = "") -> InputError:
         """The error for an input that does not fit. `got` is its shape, or words."""
         got = f"shape {got}" if isinstance(got, tuple) else got

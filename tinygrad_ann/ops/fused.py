@@ -41,7 +41,10 @@ def _standardize(x: Array, mean: Array, variance: Array, axes: Shape, eps: float
 def _standardize_rule(
     g: Operand, y: Operand, x: Operand, mean: Operand, variance: Operand, axes: Shape, eps: float
 ) -> Operand:
-    return (g - average(g, axes=axes) - y * average(g * y, axes=axes)) / np.sqrt(variance + eps)
+    part = g - average(g, axes=axes)
+    part -= y * average(g * y, axes=axes)
+    part /= np.sqrt(variance + eps)
+    return part
 
 
 average: Operation = primitive(
