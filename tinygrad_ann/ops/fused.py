@@ -34,7 +34,7 @@ def _variance(x: Array, mean: Array, axes: Shape) -> Array:
 
 def _standardize(x: Array, mean: Array, variance: Array, axes: Shape, eps: float) -> Array:
     y: Array = x - mean
-    y /= np.sqrt(variance + eps)
+    y *= 1 / np.sqrt(variance + eps)
     return y
 
 
@@ -43,7 +43,7 @@ def _standardize_rule(
 ) -> Operand:
     part = g - average(g, axes=axes)
     part -= y * average(g * y, axes=axes)
-    part /= np.sqrt(variance + eps)
+    part *= 1 / np.sqrt(variance + eps)
     return part
 
 
