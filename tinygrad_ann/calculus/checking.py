@@ -28,7 +28,7 @@ def gradcheck(
     """Return True if the derivatives of `f` up to `order` match finite differences, or raise.
 
     Floating-point arguments are checked, as float64 copies. Integers, such as labels, are passed
-    on unchanged, unless there is nothing else to check. Any other tensor that `f` uses and that
+    on unchanged, unless there is no float or model among them. Any other tensor that `f` uses and that
     requires a gradient is checked too, so `gradcheck(model, x)` covers the model's parameters.
 
     The AssertionError names the element and gives both numbers. It says so if the cause is a kink,
@@ -40,9 +40,8 @@ def gradcheck(
     with ExitStack() as undo, using(recording=True):
         for model in models:  # running statistics must not learn from these calls
             undo.callback(model.load_state_dict, model.state_dict())
-        outputs, names = _prepare(f, args, models, kinds="f")
-        if not names:
-            outputs, names = _prepare(f, args, models, kinds="fiu")
+        has_floats = models or any(_kind(x) == "f" for x in leaves(args))
+        outputs, names = _prepare(f, args, models, kinds="f" if has_floats else "iu")
         if not names:
             raise ValueError("There is nothing to check: no argument is a number or an array.")
         rng = np.random.default_rng(0)
@@ -57,6 +56,12 @@ def gradcheck(
     return True
 
 
+def _kind(x: Any) -> str:
+    """NumPy's letter for the type of `x`: "f" for floats, "O" for anything but numbers."""
+    numeric = hasattr(x, "__array__") or isinstance(x, (int, float, list))
+    return np.asarray(value_of(x)).dtype.kind if numeric else "O"
+
+
 def _prepare(
     f: Callable[..., Any], args: Tree, models: Sequence[Any], kinds: str
 ) -> tuple[Outputs, Names]:
@@ -64,8 +69,7 @@ def _prepare(
     names: Names = {}
     given = []
     for path, x in zip(paths(args), leaves(args)):
-        numeric = hasattr(x, "__array__") or isinstance(x, (int, float, list))
-        if numeric and np.asarray(value_of(x)).dtype.kind in kinds:
+        if _kind(x) in kinds:
             name = x.name if isinstance(x, Tensor) else None
             x = Tensor(value_of(x), requires_grad=True, dtype=np.float64)
             names[x] = name or f"args{path}"
@@ -133,6 +137,11 @@ class _Slopes(NamedTuple):
         return float(self.left @ weights), float(self.right @ weights)
 
 
+def _scale(x: Tensor, index: Shape) -> float:
+    """Steps grow with a large element, and the tolerance for its slopes shrinks in proportion."""
+    return max(1.0, abs(float(x._value[index])))
+
+
 class _Comparison:
     """One order of derivatives, from the rules and from finite differences."""
 
@@ -175,22 +184,22 @@ class _Comparison:
             x._value, x._lent = original, lent
 
     def _slopes(self, x: Tensor, index: Shape, shrink: float = 1) -> _Slopes:
-        step = STEP * max(1, abs(x._value[index])) / shrink
+        step = STEP * _scale(x, index) / shrink
         below, above = self._moved(x, index, -step), self._moved(x, index, step)
         return _Slopes((self.here - below) / step, (above - self.here) / step)
 
-    def _close(self, slope: float, sides: tuple[float, float], noise: float = 0) -> bool:
+    def _close(self, slope: float, sides: tuple[float, float], slack: float) -> bool:
         estimate = sum(sides) / 2
-        return abs(slope - estimate) <= self.atol + noise + self.rtol * abs(estimate) < np.inf
+        return abs(slope - estimate) <= slack + self.rtol * abs(estimate) < np.inf
 
     def _agrees(self, x: Tensor, index: Shape, slope: float) -> bool:
         slopes = self._slopes(x, index)
         changed = (slopes.left != 0) | (slopes.right != 0)
         rounding = 4 * np.finfo(np.float64).eps * np.abs(self.here[changed]).sum()
-        noise = rounding / (STEP * max(1, abs(x._value[index])))
+        slack, noise = self.atol / _scale(x, index), rounding / (STEP * _scale(x, index))
         # A shorter step helps beside a kink or a pole, and a longer one where rounding is large.
-        return self._close(slope, slopes.of(self.weights), noise) or any(
-            self._close(slope, self._slopes(x, index, shrink).of(self.weights))
+        return self._close(slope, slopes.of(self.weights), slack + noise) or any(
+            self._close(slope, self._slopes(x, index, shrink).of(self.weights), slack)
             for shrink in (1e2, 1e4, 1e-2)
         )
 
@@ -200,7 +209,7 @@ class _Comparison:
         left, right = self._slopes(x, index).of(self.weights)
         if not np.isfinite(left + right):
             return True
-        apart = not self._close(left, (right, right), noise=1e-9 * np.abs(self.here).sum())
+        apart = not self._close(left, (right, right), self.atol + 1e-9 * np.abs(self.here).sum())
         return apart and abs(right - left) > abs(far_right - far_left) / 2
 
     def _candidates(self) -> Iterator[tuple[str, Array]]:
@@ -215,12 +224,12 @@ class _Comparison:
         yield "(a weighted sum of the outputs)", self.weights
 
     def _report(self, x: Tensor, index: Shape, kink: bool) -> str:
-        slopes = self._slopes(x, index)
+        slopes, slack = self._slopes(x, index), self.atol / _scale(x, index)
         for output, weights in self._candidates():  # noqa: B007
             # Not 1, at which a rule that forgets to multiply by g would look right.
             slope = value_of(_gradients(self.outputs, 2 * weights, [x])[0])[index] / 2
             left, right = slopes.of(weights)
-            if not self._close(slope, (left, right)):
+            if not self._close(slope, (left, right), slack):
                 break
         element = self.names[x] + _subscript(index)
         point = f"{element} = {x._value[index]:.6g}"
@@ -233,7 +242,7 @@ class _Comparison:
                 "another point."
             )
         cause = "A rule is wrong, or part of f leaves the graph, as .data and .detach() do."
-        if self._close(2 * slope, (left, right)):
+        if self._close(2 * slope, (left, right), slack):
             cause += " Does every rule multiply by g?"
         return (
             f"{which}∂{output}/∂{element} is {slope:.8g} by the rules, but "

@@ -20,7 +20,6 @@ from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import (
     Operation,
     as_seen,
-    identity,
     inputs_as_seen,
     primitive,
     shape_of,
@@ -70,15 +69,13 @@ def variable(x: Operand) -> Tensor:
 
     Every derivative gets nodes of its own, which is what keeps nested derivatives apart.
     """
-    node: Tensor
     if isinstance(x, Tensor) and x.requires_grad:
-        node = identity(x)
-        return node
-    source = x.detach() if isinstance(x, Tensor) else Tensor(x)
+        return x.copy()
+    source: Tensor = x.detach() if isinstance(x, Tensor) else Tensor(x)
     if source.dtype.kind != "f":
         source = source.astype(np.float64)
     source.requires_grad = True
-    node = identity(source)
+    node = source.copy()
     source.requires_grad = False  # so no enclosing derivative takes it for somebody's weight
     return node
 

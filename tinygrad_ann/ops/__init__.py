@@ -4,6 +4,7 @@
 from tinygrad_ann.ops.activations import *
 from tinygrad_ann.ops.arithmetic import *
 from tinygrad_ann.ops.arranging import *
+from tinygrad_ann.ops.composed import *
 from tinygrad_ann.ops.einstein import *
 from tinygrad_ann.ops.elementary import *
 from tinygrad_ann.ops.linalg import *
@@ -41,5 +42,7 @@ __all__ = [
     # linalg, einstein and matrices
     "matmul", "linear", "dot", "inner", "vdot", "outer", "tensordot", "trace", "einsum", "solve",
     "inv", "det", "slogdet", "cholesky",
+    # composed
+    "average", "polyval", "cross", "kron", "multi_dot", "matrix_power", "fliplr", "flipud",
 ]
 # fmt: on

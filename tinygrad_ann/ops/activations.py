@@ -133,7 +133,8 @@ def _softmax_forward(x: Value, axis: Axis) -> Value:
 
 def _log_softmax_forward(x: Value, axis: Axis) -> Value:
     shifted = _shifted(x, axis)
-    shifted -= np.log(add_up(np.exp(shifted), axis, keepdims=True))
+    if shifted.size:  # the sum of nothing has no logarithm
+        shifted -= np.log(add_up(np.exp(shifted), axis, keepdims=True))
     return shifted
 
 

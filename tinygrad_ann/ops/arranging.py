@@ -14,7 +14,16 @@ from tinygrad_ann.ops.arithmetic import subtract, where
 from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.indexing import ARRAY, Piece, along, assemble, getitem
 from tinygrad_ann.ops.logic import not_equal
-from tinygrad_ann.ops.shapes import Axes, as_tuple, astype, broadcast_to, moveaxis, ravel, reshape
+from tinygrad_ann.ops.shapes import (
+    Axes,
+    as_tuple,
+    astype,
+    broadcast_to,
+    moveaxis,
+    numpy_value,
+    ravel,
+    reshape,
+)
 
 
 def on_one_axis(x: Operand, axis: int | None) -> tuple[Operand, int]:
@@ -158,7 +167,7 @@ def _interior(shape: Shape, widths: tuple[Shape, ...]) -> tuple[slice, ...]:
 
 
 def _pad_with_zeros(x: Value, widths: tuple[Shape, ...]) -> Value:
-    x = np.asarray(x)
+    x = numpy_value(x)
     padded = np.zeros([n + sum(width) for n, width in zip(x.shape, widths)], x.dtype)
     padded[_interior(x.shape, widths)] = x
     return padded

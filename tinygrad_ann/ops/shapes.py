@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, identity, is_tensor, primitive, shape_of
-from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value
 from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.indexing import along, getitem
 
@@ -25,8 +25,13 @@ def as_tuple(lengths: Any) -> Shape:
     return (lengths,) if type(lengths) is int else tuple(np.ravel(lengths).tolist())
 
 
+def numpy_value(x: Value) -> Value:
+    """`x` with a shape and a dtype, which a Python number lacks."""
+    return np.array(x) if type(x) in PYTHON_NUMBERS else x
+
+
 def _broadcast(x: Value, shape: Shape) -> Value:
-    x = np.asarray(x)
+    x = numpy_value(x)
     if x.ndim > len(shape) or math.prod(shape) > 2048:
         return np.broadcast_to(x, shape)
     filled = np.empty(shape, x.dtype)  # filling a small array is quicker than making a view
@@ -36,13 +41,13 @@ def _broadcast(x: Value, shape: Shape) -> Value:
 
 _reshape: Operation = primitive(
     "reshape",
-    lambda x, shape: np.asarray(x).reshape(shape),
+    lambda x, shape: numpy_value(x).reshape(shape),
     lambda g, y, x, shape: g.reshape(x.shape),
     kind="linear",
 )
 _transpose: Operation = primitive(
     "transpose",
-    lambda x, axes: np.asarray(x).transpose(axes),
+    lambda x, axes: numpy_value(x).transpose(axes),
     lambda g, y, x, axes: g.transpose(tuple(map(axes.index, range(len(axes))))),
     kind="linear",
 )

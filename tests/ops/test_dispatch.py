@@ -1,0 +1,132 @@
+"""NumPy's own functions, given a Tensor: a right result, or an error with the fix."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_ann as tg
+from support import finite_differences, gradients_of, leaf
+from tinygrad_ann import Tensor
+
+A = np.array([[3.0, 1.0], [-1.0, 2.5]])
+X = np.array([[0.7, -1.2], [1.9, 0.4]])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda t: A * t,
+        lambda t: A @ t,
+        lambda t: np.float32(3) * t,
+        lambda t: np.float64(3) ** t - A / t + A % t,
+        lambda t: np.sum(np.sin(t)),
+        lambda t: np.linalg.solve(A, t),
+        lambda t: np.linalg.norm(t, axis=1) + np.linalg.slogdet(t).logabsdet,
+        lambda t: np.linalg.matrix_power(t, 3) + np.linalg.matrix_power(t, -2),
+        lambda t: np.linalg.multi_dot([A, t, t[0]]),
+        lambda t: np.clip(t, a_min=0, a_max=1),
+        lambda t: np.amax(t, axis=0) + np.fabs(t) + np.radians(t) + np.around(t),
+        lambda t: np.sum(t, axis=0, dtype=None, out=None),
+        lambda t: np.reshape(t, 4, order="C"),
+        lambda t: np.add.reduce(t) + np.multiply.accumulate(t, 1) + np.logaddexp.reduce(t),
+        lambda t: np.subtract.outer(t, t[0]),
+        lambda t: np.full_like(t, t[0, 0]) * t,
+        lambda t: np.zeros_like(t) + t * np.size(t),
+        lambda t: np.concatenate([A, t, [[1, 2]]]),
+        lambda t: np.average(t) + np.average(t, axis=1, weights=t[1]),
+        lambda t: np.kron(t, A[0]),
+        lambda t: np.cross(t.ravel()[:3], t.ravel()[1:]),
+        lambda t: np.polyval(t[0], t),
+        lambda t: np.fliplr(t) * np.flipud(t),
+    ],
+)
+def test_numpy_code_stays_in_the_graph(f):
+    result = f(leaf(X))
+    assert isinstance(result, Tensor)
+    assert_allclose(result.numpy(), f(X))
+    expected = finite_differences(lambda x: np.sum(np.sin(f(x))), X)
+    assert_allclose(gradients_of(lambda t: np.sin(f(t)), X)[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.shape,
+        np.ndim,
+        np.isnan,
+        np.zeros_like,
+        np.argmax,
+        np.count_nonzero,
+        lambda t: np.full_like(t, 2, dtype=int),
+        lambda t: np.allclose(X, b=t),
+        lambda t: np.array_equal(t, t),
+        lambda t: np.all(t > 0),
+        lambda t: np.where(t > 0)[0],
+        lambda t: np.argsort(t, axis=0, kind="stable"),
+        lambda t: A[t > 0],
+        lambda t: A[tg.argmax(t[0])],
+        lambda t: A[tg.argmax(t, 1), 0],
+        lambda t: A[tg.argmax(t[:1], 1)],
+    ],
+)
+def test_with_no_derivative_to_lose_the_result_is_plain(f):
+    result = f(leaf(X))
+    assert type(result) is type(f(X))
+    assert_array_equal(result, f(X), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (np.fft.fft, r"numpy\.fft\.fft has no derivative rule.*t\.numpy\(\)"),
+        (np.spacing, "spacing has no derivative rule"),
+        (lambda t: np.add.at(A.copy(), [0], t[0]), r"add\.at"),
+        (lambda t: np.copyto(A.copy(), t), "copyto"),
+        (lambda t: np.sum(t, where=X > 0), r"tg\.where"),
+        (lambda t: np.sum(t, dtype=np.float32), "astype"),
+        (lambda t: np.sum(t, 0, np.float32), "positional"),
+        (lambda t: np.max(t, initial=5), "initial"),
+        (lambda t: np.reshape(t, 4, order="F"), "order"),
+        (lambda t: np.add(t, 1, where=X > 0), "where="),
+        (lambda t: np.exp(t, dtype=np.float32), "dtype="),
+        (lambda t: np.exp(t, out=A.copy()), "in place"),
+        (lambda t: np.linalg.cholesky(t, upper=True), "upper="),
+        (lambda t: np.sum([t, t]), r"tg\.stack"),
+        (lambda t: np.sum([t[0, 0], t[0, 1]]), r"tg\.stack"),
+        (lambda t: np.array([t[0, 0], 1.0]), r"tg\.stack"),
+        (lambda t: tg.sum([t, t]), r"tg\.stack"),
+        (lambda t: A.dot(t), r"\.numpy\(\)"),
+        (lambda t: t * 1j, "Complex"),
+        (lambda t: np.array([1j, 2]) * t, "Complex"),
+        (lambda t: t.astype(complex), "Complex"),
+        (lambda t: t + np.array([1, None]), "real numbers"),
+    ],
+)
+def test_what_is_not_supported_is_refused(f, message):
+    with pytest.raises(TypeError, match=message):
+        f(leaf(X))
+
+
+def test_adding_into_an_array_works_only_if_no_gradient_is_lost():
+    total = alias = np.zeros((2, 2))
+    with pytest.raises(TypeError, match=r"array = array \+ t"):
+        total += leaf(X)
+    assert not total.any()
+    total += Tensor(X)
+    with tg.no_grad():
+        total += leaf(X)
+    assert total is alias
+    assert_array_equal(total, 2 * X)
+
+
+def test_storing_a_tensor_in_an_array_is_refused():
+    with pytest.raises((TypeError, ValueError)) as raised:
+        np.zeros(2)[0] = leaf(1.0)
+    assert "tg.stack" in f"{raised.value} {raised.value.__cause__}"
+
+
+def test_a_list_of_finished_losses_can_be_averaged():
+    losses = [leaf(value) ** 2 for value in (1.0, 3.0)]
+    for loss in losses:
+        loss.backward()
+    assert np.mean(losses) == 5
