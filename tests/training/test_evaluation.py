@@ -1,4 +1,6 @@
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -34,6 +36,26 @@ def test_predict_switches_dropout_off_and_restores_each_mode():
     model.layers[1].eval()
     assert (tg.predict(model, np.ones((40, 3))) == 1).all()
     assert [module.training for _, module in model.named_modules()] == [True, True, False]
+
+
+def test_dropout_stays_off_while_another_thread_finishes_predicting():
+    first_in, second_in = threading.Event(), threading.Event()
+
+    def take_turns(z):
+        if first_in.is_set():
+            second_in.set()
+            first.result(20)
+        else:
+            first_in.set()
+            second_in.wait(20)
+        return z
+
+    model = nn.Sequential(Function(take_turns), nn.Dropout(0.5))
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(tg.predict, model, np.ones((40, 3)))
+        first_in.wait(20)
+        assert (tg.predict(model, np.ones((40, 3))) == 1).all()
+    assert model.training
 
 
 def test_the_prediction_shares_no_memory_with_x():

@@ -79,6 +79,39 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one(path, setup, batches, s
     np.testing.assert_equal(model.state_dict(), expected[0])
 
 
+class Sequences(nn.Module):
+    def __init__(self):
+        self.tokens, self.lstm, self.gru = nn.Embedding(2, 12), nn.LSTM(12, 20), nn.GRU(20, 12)
+        self.attention, self.norm = nn.MultiheadAttention(12, 2, dropout=0.1), nn.LayerNorm(12)
+
+    def forward(self, x):
+        h = self.gru(self.lstm(self.tokens((x > 0).astype(int)))[0])[0]
+        return self.norm(self.attention(h, h, h)[0]).mean(1)
+
+
+class Images(nn.Module):
+    def __init__(self):
+        self.spread, self.tied = nn.Linear(3, 64), nn.Parameter(np.eye(150, 130, dtype="f4"))
+        convolutions = nn.Conv2d(1, 40, 3), nn.BatchNorm2d(40), nn.Conv2d(40, 130, 5)
+        self.features = nn.Sequential(*convolutions, nn.MaxPool2d(2), nn.Flatten())
+
+    def forward(self, x):
+        return self.features(self.spread(x).reshape(-1, 1, 8, 8)) @ self.tied.T
+
+
+@pytest.mark.parametrize("network", [Sequences, Images])
+@pytest.mark.parametrize("kind", [optim.SGD, optim.AdamW, optim.RMSprop, optim.LBFGS])
+def test_every_kind_of_layer_and_optimiser_resumes_exactly(path, network, kind):
+    def train(epochs, checkpoint):
+        tg.manual_seed(0)
+        model = network()
+        options = {"max_iter": 1, "max_eval": 2} if kind is optim.LBFGS else {}
+        return run(model, kind(model.parameters(), **options), checkpoint, epochs=epochs)
+
+    train(1, path)
+    np.testing.assert_equal(train(2, path), train(2, None))
+
+
 def test_more_epochs_carry_a_run_on(path):
     run(*build(), path, epochs=2)
     np.testing.assert_equal(run(*build(), path), run(*build(), None))

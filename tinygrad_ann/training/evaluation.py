@@ -13,8 +13,13 @@ from tinygrad_ann.engine.primitive import constant, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Operand
 from tinygrad_ann.ops.activations import logits_of
-from tinygrad_ann.training.conditions import Model, held_interrupts, in_mode, suitable_threads
-from tinygrad_ann.training.samples import Samples, labelled, positive_integer
+from tinygrad_ann.training.conditions import (
+    Model,
+    evaluation_mode,
+    held_interrupts,
+    suitable_threads,
+)
+from tinygrad_ann.training.samples import Samples, as_samples, labelled, positive_integer
 
 Loss: TypeAlias = Callable[[Any, Any], Any]
 
@@ -28,7 +33,7 @@ def predict(model: Model, x: Any, batch_size: int = 256) -> Array:
     It runs in evaluation mode and records nothing, `batch_size` rows at a time, so its working
     memory does not grow with the number of rows.
     """
-    inputs = Samples(x, "x")
+    inputs = as_samples(x, "x")
     start = 0
     with _evaluating(model, batch_size) as check_interrupt:
         for block in inputs.blocks(batch_size):
@@ -134,7 +139,7 @@ class Validator:
 @contextmanager
 def _evaluating(model: Model, batch_size: int) -> Iterator[Callable[[], None]]:
     threads = suitable_threads(model, positive_integer(batch_size, "batch_size"))
-    with held_interrupts() as check, threads, in_mode(model, False), using(recording=False):
+    with held_interrupts() as check, threads, evaluation_mode(model), using(recording=False):
         yield check
 
 

@@ -13,7 +13,7 @@ from tinygrad_ann.engine.mode import using
 from tinygrad_ann.nn import Module
 from tinygrad_ann.optim import LBFGS, Adam, Optimizer, Schedule
 from tinygrad_ann.training.archive import FilePath
-from tinygrad_ann.training.conditions import Model, held_interrupts, in_mode, suitable_threads
+from tinygrad_ann.training.conditions import Model, held_interrupts, suitable_threads, training_mode
 from tinygrad_ann.training.evaluation import Loss, Validator
 from tinygrad_ann.training.history import History, Progress, progress_bar
 from tinygrad_ann.training.resuming import Checkpoint
@@ -66,6 +66,8 @@ def fit(
         batch_size = len(inputs) if isinstance(optimizer, LBFGS) else DEFAULT_BATCH_SIZE
     batch_size = min(positive_integer(batch_size, "batch_size"), len(inputs))
     _check_early_stopping(model, validation, patience, min_delta)
+    if shuffle:
+        inputs.ready_for_shuffling()
     trainer = Trainer(
         model, loss, optimizer, inputs, targets, batch_size, shuffle, schedule, transform
     )
@@ -91,7 +93,7 @@ def fit(
     with ExitStack() as stack:
         check_interrupt = stack.enter_context(held_interrupts())
         stack.enter_context(suitable_threads(model, batch_size))
-        stack.enter_context(in_mode(model, training=True))
+        stack.enter_context(training_mode(model))
         stack.enter_context(using(recording=True))
         stack.callback(optimizer.zero_grad)
         bar = stack.enter_context(progress_bar(progress, len(history.loss) * steps, epochs * steps))

@@ -12,10 +12,11 @@ from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.values import Array, as_array
 
 _BLOCK_ELEMENTS = 2**17  # small enough to stay in the processor's cache
+_WORTH_COPYING = 2**28  # bytes
 
 
 class Samples:
-    """Finite numbers with one row per sample. An array is used where it lies, never copied whole.
+    """Finite numbers with one row per sample. An array is used where it lies.
 
     `name` is what messages call it.
     """
@@ -35,6 +36,15 @@ class Samples:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def ready_for_shuffling(self) -> None:
+        """Turn a table that lies column by column, as a DataFrame does, into rows if it is small.
+
+        Gathering its scattered rows even once takes several times as long as this copy.
+        """
+        by_column = not (self.sparse or self._packed) and self.values.flags.f_contiguous
+        if by_column and self.values.nbytes <= _WORTH_COPYING:
+            self.values, self._packed = np.ascontiguousarray(self.values), True
 
     def take(self, rows: Array) -> Array:
         """A new array that holds these rows."""
@@ -74,9 +84,14 @@ class Samples:
             start += len(block)
 
 
+def as_samples(data: Any, name: str) -> Samples:
+    """`data`, checked unless it has been already."""
+    return data if isinstance(data, Samples) else Samples(data, name)
+
+
 def labelled(x: Any, y: Any, prefix: str = "") -> tuple[Samples, Samples]:
     """Inputs and their targets, checked against each other."""
-    inputs, targets = Samples(x, f"{prefix}x"), Samples(y, f"{prefix}y")
+    inputs, targets = as_samples(x, f"{prefix}x"), as_samples(y, f"{prefix}y")
     if len(inputs) != len(targets):
         raise ValueError(
             f"{prefix}x has {len(inputs)} rows but {prefix}y has {len(targets)}: "
