@@ -304,6 +304,23 @@ def test_ignored_rows_do_not_count(ignored):
     assert loss(Z, [ignored] * 5) == 0
 
 
+@pytest.mark.parametrize("wrap", [int, np.uint8, Tensor])
+def test_every_option_works_on_a_single_row(wrap):
+    loss = partial(nn.cross_entropy, weight=WEIGHT, label_smoothing=0.3, ignore_index=0)
+    for z in Z[0], leaf(Z[0]):
+        expected = entropy(Z[0], WEIGHT * [0.1, 0.8, 0.1]) / WEIGHT[1]
+        assert loss(z, wrap(1)).item() == pytest.approx(expected)
+        assert loss(z, wrap(0)).item() == 0
+
+
+@pytest.mark.parametrize("reduction", REDUCE)
+def test_many_classes_and_narrow_labels(reduction):
+    z, labels = np.random.default_rng(4).normal(size=(3, 300)), np.uint8([255, 0, 43])
+    expected = by_row(entropy, np.eye(300)[labels])(z)
+    np.testing.assert_allclose(nn.cross_entropy(z, labels, reduction), REDUCE[reduction](expected))
+    assert (gradients_of(lambda z: nn.cross_entropy(z, labels), z)[0].argmin(1) == labels).all()
+
+
 # Binary cross-entropy
 
 

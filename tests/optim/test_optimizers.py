@@ -96,6 +96,26 @@ def test_a_step_leaves_the_gradients_and_the_recorded_graph_alone(kind, plain, o
     assert a.grad.tolist() == [2, 4]
 
 
+def test_a_large_parameter_is_updated_throughout():
+    start, gradient = np.random.default_rng(0).normal(size=(2, 700, 801))
+    w = leaf(np.asfortranarray(start))
+    optimizer = optim.Adam([w], lr=0.5)
+    (w.T * gradient.T).sum().backward()
+    optimizer.step()
+    optimizer.step()
+    np.testing.assert_allclose(w.numpy(), start - gradient / (abs(gradient) + 1e-8), atol=1e-12)
+    np.testing.assert_allclose(optimizer.state[0][0], 1.9 * gradient)
+
+
+def test_a_decaying_weight_ends_at_zero_and_not_at_a_subnormal_number():
+    w, small = leaf(np.float32([1e-30])), leaf(np.float32([1e-36]))
+    optimizers = optim.SGD([w], lr=1, weight_decay=0.1), optim.SGD([small])
+    w.grad = small.grad = 0
+    for optimizer in optimizers * 400:
+        optimizer.step()
+    assert (w.item(), small.item()) == (0, np.float32(1e-36))
+
+
 def test_weights_and_gradients_in_any_memory_order():
     start = np.arange(6.0).reshape(2, 3)
     a, b = leaf(np.asfortranarray(start)), leaf(start)

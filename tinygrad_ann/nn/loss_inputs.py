@@ -102,26 +102,26 @@ def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None =
 
 
 def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
-    target = np.asarray(target)
-    if target.dtype.kind != "f":
-        labels = target.astype(np.intp, copy=False)
-        # Read without its sign, a negative label is a huge one, so one maximum finds both faults.
-        if np.maximum.reduce(labels.view(np.uintp), None, initial=0) < classes:
-            return labels
-    is_class = (target >= 0) & (target < classes) & (target == np.floor(target))
+    wrong = (target < 0) | (target >= classes)
+    if target.dtype.kind == "f":
+        wrong |= target != np.floor(target)
+    if ignored is not None:
+        wrong &= target != ignored
     _refuse(
-        ~is_class & (target != ignored),
+        wrong,
         target,
-        f"The label {{}} is not one of the prediction's {classes} classes. Labels are whole "
-        f"numbers from 0 to {classes - 1}: renumber them, or give the model an output for each.",
+        "The label {0} is not one of the prediction's {1} classes. Labels are whole numbers from "
+        "0 to {2}: renumber them, or give the model an output for each.",
+        classes,
+        classes - 1,
     )
-    return target.astype(np.intp)
+    return target.astype(np.int32)
 
 
-def _refuse(wrong: Value, x: Value, message: str) -> None:
+def _refuse(wrong: Value, x: Value, message: str, *details: int) -> None:
     """Raise `message`, filled in with the first wrong element of `x`, if there is one."""
-    if wrong.any():
-        raise ValueError(message.format(np.asarray(x)[wrong][0]))
+    if np.logical_or.reduce(wrong, None):
+        raise ValueError(message.format(np.asarray(x)[wrong][0], *details))
 
 
 def _probabilities_forward(p: Value) -> Value:
@@ -145,7 +145,7 @@ def _targets_forward(t: Value) -> Value:
 
 
 def _distribution_forward(x: Value) -> Value:
-    totals = np.asarray(np.add.reduce(x, -1))
+    totals = np.add.reduce(x, -1)
     wrong = (np.abs(totals - 1) > 0.05) | np.any(x < 0, -1)  # leaves room for rounded figures
     if wrong.any():
         row = np.array2string(x[wrong][0], threshold=10)

@@ -30,6 +30,7 @@ from tinygrad_ann.nn.loss_inputs import (
 )
 from tinygrad_ann.ops import log_softmax, relu, sigmoid, softmax, where
 from tinygrad_ann.ops.activations import logits_of
+from tinygrad_ann.ops.indexing import getitem
 
 __all__ = [
     "mse_loss",
@@ -100,16 +101,22 @@ def huber_loss(
 
 
 def _one_hot_forward(labels: Value, classes: int) -> Value:
-    return labels[..., None] == np.arange(classes)
+    return labels[..., None] == np.arange(classes, dtype=labels.dtype)
+
+
+def _pick(z: Value, labels: Value) -> Value:
+    """Each row's element at its label, as a row that holds nothing else but zeros."""
+    if z.shape[-1] > 32:
+        return np.take_along_axis(z, labels[..., None], -1)
+    return np.where(_one_hot_forward(labels, z.shape[-1]), z, 0)  # this form fuses when compiled
 
 
 def _cross_entropy_forward(z: Value, labels: Value, reduction: Reduction = "mean") -> Value:
     shifted = z - np.maximum.reduce(z, -1, keepdims=True)
     log_totals = np.log(np.add.reduce(np.exp(shifted), -1))
-    chosen = np.where(_one_hot_forward(labels, z.shape[-1]), shifted, 0)
     if reduction == "none":
-        return log_totals - np.add.reduce(chosen, -1)
-    total = np.add.reduce(log_totals, None) - np.add.reduce(chosen, None)
+        return log_totals - np.add.reduce(_pick(shifted, labels), -1)
+    total = np.add.reduce(log_totals, None) - np.add.reduce(_pick(shifted, labels), None)
     return total / labels.size if reduction == "mean" else total
 
 
@@ -148,36 +155,49 @@ def cross_entropy(
     target, classes = as_operand(target), z.shape[-1]
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must lie between 0 and 1, not {label_smoothing}.")
+    smoothing = float(label_smoothing)
+    if weight is not None:
+        weight = as_weights("weight", weight, z, exactly=(classes,))
 
-    labels = None
     if target.shape == z.shape:
         if ignore_index is not None:
             raise ValueError("ignore_index needs labels, but the target holds probabilities.")
         shares = check_distribution(in_dtype_of(z, target))
-    else:
-        labels = as_labels("cross_entropy", z, target, ignore_index)
-        if weight is None and ignore_index is None and not label_smoothing:
-            options = {} if reduction == "mean" else {"reduction": reduction}
-            return _cross_entropy(z, labels, **options)
-        shares = in_dtype_of(z, _one_hot(labels, classes=classes))
+        if smoothing:
+            shares = (1 - smoothing) * shares + smoothing / classes
+        return _reduce(_surprise(z, shares, weight), reduction)
 
-    wanted = shares
-    if label_smoothing:
-        wanted = shares * (1 - float(label_smoothing)) + float(label_smoothing) / classes
+    labels = as_labels("cross_entropy", z, target, ignore_index)
+    if weight is None and ignore_index is None and not smoothing:
+        options = {} if reduction == "mean" else {"reduction": reduction}
+        return _cross_entropy(z, labels, **options)
+
+    counts = None  # how much each row counts toward the mean, if not 1
     if ignore_index is not None:
-        counted = ops.reshape(labels != ignore_index, (*z.shape[:-1], 1))
-        wanted, shares = wanted * counted, shares * counted
+        counted = labels != ignore_index
+        labels, counts = where(counted, labels, 0), in_dtype_of(z, counted)
+    losses = _cross_entropy(z, labels, reduction="none")
     if weight is not None:
-        weight = as_weights("weight", weight, z, exactly=(classes,))
-        wanted, shares = wanted * weight, shares * weight
+        row_weights = getitem(weight, labels)
+        losses = losses * row_weights
+        counts = row_weights if counts is None else counts * row_weights
+    if smoothing:
+        log_p = log_softmax(z) if weight is None else log_softmax(z) * weight
+        losses = (1 - smoothing) * losses - smoothing * ops.mean(log_p, -1)
+    if ignore_index is not None:
+        losses = where(counted, losses, 0)
+    if reduction != "mean" or counts is None:
+        return _reduce(losses, reduction)
+    count = ops.sum(counts)
+    return ops.sum(losses) / (count + (count == 0))
 
+
+def _surprise(z: Operand, shares: Operand, weight: Operand | None) -> Operand:
+    """Each row's −Σ weight · share · log softmax(z)."""
+    shares = shares if weight is None else shares * weight
     log_p = log_softmax(z)
-    log_p = where((wanted == 0) & (log_p == -math.inf), 0, log_p)  # a class masked out: 0·log 0
-    losses = -ops.sum(wanted * log_p, -1)
-    if reduction == "mean" and labels is not None:
-        count = ops.sum(shares)
-        return ops.sum(losses) / where(count == 0, 1, count)
-    return _reduce(losses, reduction)
+    log_p = where((shares == 0) & (log_p == -math.inf), 0, log_p)  # a class masked out: 0·log 0
+    return -ops.sum(shares * log_p, -1)
 
 
 def _class_logits(prediction: Operand) -> Operand:

@@ -30,12 +30,16 @@ def l2_penalty(weights: Module | Tensor | Iterable[Tensor]) -> Operand:
     return reduce(ops.add, map(_sum_of_squares, _penalised(weights)))
 
 
+def _is_bias(path: str) -> bool:
+    """Whether the parameter, or the list that holds it, has "bias" in its name."""
+    return "bias" in path.rstrip("0123456789.").rpartition(".")[2]
+
+
 def _penalised(weights: Module | Tensor | Iterable[Tensor]) -> list[Tensor]:
     if isinstance(weights, Tensor):
         return [weights]
     if isinstance(weights, Module):
-        named = weights.named_parameters()
-        weights = [w for path, w in named if "bias" not in path.rpartition(".")[2]]
+        weights = [w for path, w in weights.named_parameters() if not _is_bias(path)]
     listed = list(weights)
     if not listed:
         raise ValueError("There are no weights to penalise.")

@@ -1,13 +1,14 @@
-"""Update many small parameters as if they were one.
+"""Hand an optimiser's formula arrays of the size on which NumPy is quickest.
 
 On a small array a NumPy call costs more than its arithmetic, and an update makes about ten calls.
 So the optimiser state of small parameters lies end to end in one *block*. Their weights and
-gradients are joined to match, updated together, and split up again.
+gradients are joined to match, updated together, and split up again. A large parameter goes
+the other way: it is updated in slices, each of which stays in the cache for all ten calls.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, groupby, pairwise
 from operator import is_
 from typing import Any
@@ -19,6 +20,8 @@ from tinygrad_ann.engine.values import Array, Value
 
 SMALL = 2**14  # beyond this many elements, joining costs more than it saves
 CAPACITY = 2**15  # a block of this many elements, and its temporaries, stay in the cache
+LARGE = 2**22  # bytes in a parameter, beyond which it is updated in slices
+SLICE = 2**18  # bytes in a slice
 CACHE_LINE = 64
 
 
@@ -92,6 +95,17 @@ def lay_out(params: Sequence[Tensor], n_states: int, together: bool) -> list[Blo
         size, dtype = sum(p.size for p in members), members[0].dtype
         blocks.append(Block(members, group, [_aligned_zeros(size, dtype) for _ in range(n_states)]))
     return blocks
+
+
+def in_slices(update: Callable[..., Array], w: Array, g: Array, state: Sequence[Array]) -> Array:
+    """`update(w, g, state)`, a slice at a time."""
+    new = np.empty(w.shape, w.dtype)
+    out, w, g, *state = (array.reshape(-1) for array in (new, w, g, *state))
+    length = SLICE // w.itemsize
+    for start in range(0, w.size, length):
+        cut = slice(start, start + length)
+        out[cut] = update(w[cut], g[cut], [array[cut] for array in state])
+    return new
 
 
 def _aligned_zeros(size: int, dtype: np.dtype[Any]) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from operator import is_
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Value, fitted
-from tinygrad_ann.optim.blocks import Block, lay_out
+from tinygrad_ann.optim.blocks import LARGE, Block, in_slices, lay_out
 from tinygrad_ann.optim.clipping import clip_factor
 from tinygrad_ann.optim.settings import (
     LAYOUT_VERSION,
@@ -42,7 +43,7 @@ class Optimizer:
 
     A subclass names the arrays that it keeps for each parameter in `state_names`, and writes
     `update` and `constants`. If `update` treats each element on its own, set `pointwise = True`
-    beside it, and small parameters are updated together.
+    beside it, which makes it faster.
 
     A parameter that is frozen or has no gradient is skipped. With `max_grad_norm`, the update sees
     gradients whose joint norm is at most that; `.grad` itself stays as it is.
@@ -93,27 +94,34 @@ class Optimizer:
         loss = None if closure is None else self._evaluate(closure)
         self._follow_dtypes()
         grads = [p._grad if p._requires_grad else None for p in self.params]
+        runs = self._runs_for(grads)
+        pairs = [run.weights_and_gradients(grads) for run in runs]
         if self.max_grad_norm is not None:
-            factor = float(clip_factor([g for g in grads if g is not None], self.max_grad_norm))
+            factor = float(clip_factor([g for _, g in pairs], self.max_grad_norm))
             if factor != 1:
-                grads = [None if g is None else g * factor for g in grads]
+                pairs = [(w, g * factor) for w, g in pairs]
 
-        # Parameters can be updated together if they have all missed equally many steps.
-        steps = self.steps
-        most = max(steps) + 1
-        lags = [0 if g is None else most - done for g, done in zip(grads, steps)]
+        for run, (w, g) in zip(runs, pairs):
+            step = self.steps[run.positions[0]] + 1
+            # Slicing costs a copy, which only a formula with many passes wins back.
+            if w.nbytes > LARGE and self.pointwise and len(run.state) > 1:
+                run.assign(in_slices(partial(self._updated, step), w, g, run.state))
+            else:
+                run.assign(self._updated(step, w, g, run.state))
+            for i in run.positions:
+                self.steps[i] = step
+        return loss
+
+    def _runs_for(self, grads: list[Value]) -> list[Block]:
+        """The parameters with a gradient, together where they have missed equally many steps."""
+        most = max(self.steps) + 1
+        lags = [0 if g is None else most - done for g, done in zip(grads, self.steps)]
         if lags != self._lags:
             self._runs = [run for block in self._blocks for run in block.runs(lags)]
             self._lags = lags
-        for run in self._runs:
-            step = steps[run.positions[0]] + 1
-            w, g = run.weights_and_gradients(grads)
-            run.assign(self._updated(w, g, run.state, step))
-            for i in run.positions:
-                steps[i] = step
-        return loss
+        return self._runs
 
-    def _updated(self, w: Value, g: Value, state: tuple[Array, ...], step: int) -> Value:
+    def _updated(self, step: int, w: Value, g: Value, state: Sequence[Array]) -> Value:
         """Apply the formula: return the new weight, and leave the new state in `state`."""
         result = self.update(w, g, *state, *self.constants(step, self.lr))
         if type(result) is not tuple or len(result) != 1 + len(state):
@@ -129,6 +137,7 @@ class Optimizer:
         if step % FLUSH_EVERY == 0:
             for array in state:
                 array *= np.abs(array) >= negligible(array.dtype)
+            new = new * (np.abs(new) >= np.finfo(new.dtype).tiny)  # as weight decay leaves it
         return new
 
     def _evaluate(self, closure: Callable[[], Tensor]) -> Tensor:
