@@ -229,6 +229,11 @@ def test_labels_from_pandas_and_boolean_labels():
     assert nn.cross_entropy(Z[:2, :2], [True, False]) == nn.cross_entropy(Z[:2, :2], [1, 0])
 
 
+def test_named_classes_get_a_recipe():
+    with pytest.raises(TypeError, match=r"np\.unique"):
+        nn.cross_entropy(Z, list("abcab"))
+
+
 def test_changing_the_labels_after_the_forward_pass_changes_nothing():
     z, labels = leaf(Z), LABELS.copy()
     loss = nn.cross_entropy(z, labels)
@@ -274,7 +279,7 @@ def test_hessian_of_cross_entropy():
     np.testing.assert_allclose(hessian, [[0.25, -0.25], [-0.25, 0.25]])
 
 
-@pytest.mark.parametrize("axis", [-1, 1])
+@pytest.mark.parametrize("axis", [-1, 1, (1,)])
 def test_cross_entropy_of_a_softmax_is_that_of_its_logits(axis):
     z = Z * 500
     through_softmax = lambda z: nn.cross_entropy(tg.softmax(z, axis), LABELS)
@@ -347,7 +352,7 @@ def test_binary_cross_entropy_is_exact_at_zero_and_far_out(
     assert (result.item(), z.grad) == pytest.approx((value, slope))
 
 
-@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("axis", [0, 1, None])
 def test_binary_cross_entropy_of_a_softmax(axis):
     loss = lambda z: bce(tg.softmax(z, axis), ONE_HOT)
     assert loss(leaf(Z)).item() == pytest.approx(
@@ -382,6 +387,7 @@ def test_a_weight_for_each_sample_lines_up_with_a_column():
         (lambda: nn.cross_entropy(Z, LABELS, weight=[1, 2]), r"\(3,\), not \(2,\)"),
         (lambda: nn.cross_entropy(Z, LABELS, weight=[1, -2, 1]), "one is -2"),
         (lambda: nn.cross_entropy(Z, LABELS, label_smoothing=1.5), "label_smoothing"),
+        (lambda: nn.cross_entropy(Z, LABELS, ignore_index=2**40), "ignore_index"),
         (lambda: nn.huber_loss(Z, Z, delta=0), "delta"),
         (lambda: nn.hinge_loss(Z[:, 0], LABELS), "one is 2"),
         (lambda: nn.hinge_loss(0.5, 2), "one is 2"),

@@ -108,6 +108,9 @@ def test_a_missing_or_faulty_closure_is_explained():
         optimizer.step()
     with pytest.raises(TypeError, match="must return the loss"):
         optimizer.step(lambda: None)
+    optimizer.max_grad_norm = 1
+    with pytest.raises(ValueError, match="true gradient"):
+        optimizer.step(lambda: None)
 
 
 # One neuron is a classical regression.

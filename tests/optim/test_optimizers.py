@@ -248,6 +248,8 @@ def test_clipping_by_value():
     w.grad = [-5, 0.5, 5]
     optim.clip_grad_value_(w, 2)
     assert w.grad.tolist() == [-2, 0.5, 2]
+    with pytest.raises(TypeError, match=r"model\.parameters\(\)"):
+        optim.clip_grad_value_(nn.MLP([1, 2, 1]), 2)
 
 
 # Optimisers that users write
@@ -305,7 +307,7 @@ def test_a_faulty_update_is_explained(update, error, message):
 @pytest.mark.parametrize(
     ("params", "error", "message"),
     [
-        (lambda: [], ValueError, "no parameters"),
+        (list, ValueError, "no parameters"),
         (lambda: nn.Linear(1, 1), TypeError, r"model\.parameters\(\)"),
         (lambda: nn.MLP([1, 2, 1]), TypeError, r"model\.parameters\(\)"),
         (lambda: nn.Linear(1, 1).parameters, TypeError, r"model\.parameters\(\)"),

@@ -21,7 +21,13 @@ def as_operand(x: Operand) -> Operand:
     """A Tensor or an array. A list of Tensors, such as the outputs of a Neuron, is stacked."""
     if type(x) is np.ndarray or is_tensor(x):
         return x
-    return stack(map(as_operand, x)) if _holds_tensor(x) else as_array(x)
+    if _holds_tensor(x):
+        return stack(map(as_operand, x))
+    try:
+        return as_array(x)
+    except TypeError as error:
+        hint = "Number named classes from 0: names, y = np.unique(y, return_inverse=True)."
+        raise TypeError(f"{error} {hint}") from None
 
 
 def _holds_tensor(x: Operand) -> bool:
@@ -86,6 +92,8 @@ def as_weights(
 
 def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None = None) -> Operand:
     """`target` as one class number for each row of `scores`."""
+    if ignored is not None and (ignored % 1 or abs(ignored) >= 2**31):
+        raise ValueError(f"ignore_index must be a whole number within ±2³¹, not {ignored}.")
     rows = scores.shape[:-1]
     if target.shape != rows:
         if not lines_up(rows, target.shape):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import Operation, primitive
@@ -31,6 +32,7 @@ from tinygrad_ann.nn.loss_inputs import (
 from tinygrad_ann.ops import log_softmax, relu, sigmoid, softmax, where
 from tinygrad_ann.ops.activations import logits_of
 from tinygrad_ann.ops.indexing import getitem
+from tinygrad_ann.ops.reductions import Axis
 
 __all__ = [
     "mse_loss",
@@ -208,9 +210,14 @@ def _class_logits(prediction: Operand) -> Operand:
             "binary_cross_entropy_with_logits."
         )
     source = logits_of(prediction)
-    if source and source[0] == "softmax" and source[1] in (-1, prediction.ndim - 1):
-        return source[2]
-    return prediction
+    if source is None or source[0] != "softmax":
+        return prediction
+    _, axis, z = source
+    return z if _axes(z, axis) == (z.ndim - 1,) else prediction
+
+
+def _axes(z: Operand, axis: Axis) -> tuple[int, ...]:
+    return tuple(range(z.ndim)) if axis is None else normalize_axis_tuple(axis, z.ndim)
 
 
 def hinge_loss(prediction: Operand, target: Operand, reduction: Reduction = "mean") -> Operand:
@@ -326,7 +333,7 @@ def _log_odds(p: Operand) -> Operand | None:
     function, axis, z = source
     if function == "sigmoid":
         return z
-    if z.shape[axis] == 1:
+    if all(z.shape[i] == 1 for i in _axes(z, axis)):
         raise ValueError("The softmax of a single output is always 1: use sigmoid instead.")
     # Only the leading class can round to 1, and its 1 − p is the sum of the others.
     log_p, leads = log_softmax(z, axis), p > 0.75

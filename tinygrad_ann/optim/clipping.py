@@ -11,7 +11,7 @@ from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.ops.shapes import astype
-from tinygrad_ann.optim.settings import number
+from tinygrad_ann.optim.settings import checked_parameters, number
 
 
 @np.errstate(over="ignore")
@@ -41,8 +41,10 @@ def clip_factor(grads: Sequence[Operand], max_norm: Operand) -> Operand:
 
 
 def _with_gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    listed = [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters)
-    return [p for p in listed if p._grad is not None and p.requires_grad]
+    listed = [parameters] if isinstance(parameters, Tensor) else parameters
+    return [
+        p for p in checked_parameters("Clipping", listed) if p._grad is not None and p.requires_grad
+    ]
 
 
 def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> float:

@@ -65,6 +65,8 @@ class LBFGS(Optimizer):
                 "LBFGS computes the loss several times in a step, so it needs a function that "
                 "does that: optimizer.step(lambda: loss(model(x), y))."
             )
+        if self.max_grad_norm is not None:
+            raise ValueError("LBFGS needs the true gradient: leave max_grad_norm at None.")
         self._follow_dtypes()
         first_loss = self._evaluate(closure)
         self._evaluations = 1

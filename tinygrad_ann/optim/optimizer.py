@@ -20,6 +20,7 @@ from tinygrad_ann.optim.settings import (
     Setting,
     StateDict,
     checked_arrays,
+    checked_parameters,
     settings_of,
     signature,
     whole_number,
@@ -63,7 +64,7 @@ class Optimizer:
     def __init__(
         self, params: Iterable[Tensor], lr: float, max_grad_norm: float | None = None
     ) -> None:
-        self.params = _checked_parameters(type(self).__name__, params)
+        self.params = checked_parameters(type(self).__name__, params)
         self.lr = lr
         self.max_grad_norm = max_grad_norm
         self.steps = [0] * len(self.params)  # how often each parameter has been updated
@@ -222,29 +223,3 @@ class Optimizer:
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={getattr(self, name)}" for name in settings_of(self))
         return f"{type(self).__name__}({settings})"
-
-
-def _checked_parameters(optimizer: str, params: Iterable[Tensor]) -> list[Tensor]:
-    """The parameters as a list, each once."""
-    if isinstance(params, (Tensor, Mapping, set, frozenset)) or not isinstance(params, Iterable):
-        raise TypeError(
-            f"{optimizer} needs a list of tensors, not a {type(params).__name__}: "
-            "pass model.parameters(), or [w, b]."
-        )
-    listed = list(params)
-    if not listed:
-        raise ValueError(f"{optimizer} got no parameters. Keep the model's layers as attributes.")
-    for i, p in enumerate(listed):
-        if isinstance(p, Mapping):
-            raise TypeError("There are no parameter groups: make one optimiser for each group.")
-        if not isinstance(p, Tensor):
-            raise TypeError(
-                f"{optimizer} updates tensors, but item {i} is a {type(p).__name__}: "
-                "pass model.parameters(), or tensors made with requires_grad=True."
-            )
-        if p.op is not None:
-            raise ValueError(
-                f"Parameter {i} is the result of {p.op}, so updating it would not last. "
-                "Make it a leaf: Tensor(value.numpy(), requires_grad=True)."
-            )
-    return list(dict.fromkeys(listed))

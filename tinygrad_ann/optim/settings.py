@@ -1,14 +1,18 @@
-"""Declare a hyperparameter once, and have it checked whenever it is set, saved or loaded."""
+"""Check what an optimiser is given: its parameters, its hyperparameters and a saved state.
+
+A hyperparameter is declared once, as a `Setting`, and is then checked whenever it is set or loaded.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 
 StateDict: TypeAlias = dict[str, Any]
@@ -36,6 +40,32 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if number(name, value) % 1 or value < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value}.")
     return int(value)
+
+
+def checked_parameters(user: str, params: Iterable[Tensor]) -> list[Tensor]:
+    """The parameters as a list, each once."""
+    if isinstance(params, (Tensor, Mapping, set, frozenset)) or not isinstance(params, Iterable):
+        raise TypeError(
+            f"{user} needs a list of tensors, not a {type(params).__name__}: "
+            "pass model.parameters(), or [w, b]."
+        )
+    listed = list(params)
+    if not listed:
+        raise ValueError(f"{user} got no parameters: pass model.parameters(), or [w, b].")
+    for i, p in enumerate(listed):
+        if isinstance(p, Mapping):
+            raise TypeError("There are no parameter groups: make one optimiser for each group.")
+        if not isinstance(p, Tensor):
+            raise TypeError(
+                f"{user} needs tensors, but item {i} is a {type(p).__name__}: "
+                "pass model.parameters(), or tensors made with requires_grad=True."
+            )
+        if p.op is not None:
+            raise ValueError(
+                f"Parameter {i} is the result of {p.op}, so updating it would not last. "
+                "Make it a leaf: Tensor(value.numpy(), requires_grad=True)."
+            )
+    return list(dict.fromkeys(listed))
 
 
 class BaseSetting(Generic[T]):
