@@ -91,12 +91,15 @@ class Sequences(nn.Module):
 
 class Images(nn.Module):
     def __init__(self):
-        self.spread, self.tied = nn.Linear(3, 64), nn.Parameter(np.eye(150, 130, dtype="f4"))
+        self.spread = nn.Linear(3, 64)
+        self.tied = nn.Parameter(nn.Linear(130, 150).weight.numpy().T)  # it lies column by column
         convolutions = nn.Conv2d(1, 40, 3), nn.BatchNorm2d(40), nn.Conv2d(40, 130, 5)
         self.features = nn.Sequential(*convolutions, nn.MaxPool2d(2), nn.Flatten())
 
     def forward(self, x):
-        return self.features(self.spread(x).reshape(-1, 1, 8, 8)) @ self.tied.T
+        return (
+            self.features(self.spread(x).reshape(-1, 1, 8, 8)) @ (self.tied / tg.norm(self.tied)).T
+        )
 
 
 @pytest.mark.parametrize("network", [Sequences, Images])

@@ -77,25 +77,32 @@ def fit(
         answer = callback(run.history) if callback else None
         return answer is True or answer is np.True_
 
-    run, file = Progress(), None
-    if checkpoint is not None:
-        held_out = validator and [validator.inputs.fingerprint(), validator.targets.fingerprint()]
-        file = Checkpoint(
-            checkpoint, trainer, validation=held_out, patience=patience, min_delta=float(min_delta)
-        )
-        run = file.resume(epochs)
-        # It is asked again, because its reason may have passed, as a time limit does.
-        run.stop_requested = run.stop_requested and wants_to_stop()
-    history, steps = run.history, len(trainer.batch_sizes)
-    if schedule is not None and schedule.per_batch:  # one that is too short says so now
-        schedule.rate(schedule.steps + (epochs - len(history.loss)) * steps)
-
     with ExitStack() as stack:
         check_interrupt = stack.enter_context(held_interrupts())
         stack.enter_context(suitable_threads(model, batch_size))
         stack.enter_context(training_mode(model))
         stack.enter_context(using(recording=True))
         stack.callback(optimizer.zero_grad)
+
+        run, file = Progress(), None
+        if checkpoint is not None:
+            held_out = validator and [
+                validator.inputs.fingerprint(),
+                validator.targets.fingerprint(),
+            ]
+            file = Checkpoint(
+                checkpoint,
+                trainer,
+                validation=held_out,
+                patience=patience,
+                min_delta=float(min_delta),
+            )
+            run = file.resume(epochs)
+            # It is asked again, because its reason may have passed, as a time limit does.
+            run.stop_requested = run.stop_requested and wants_to_stop()
+        history, steps = run.history, len(trainer.batch_sizes)
+        if schedule is not None and schedule.per_batch:  # one that is too short says so now
+            schedule.rate(schedule.steps + (epochs - len(history.loss)) * steps)
         bar = stack.enter_context(progress_bar(progress, len(history.loss) * steps, epochs * steps))
 
         def after_batch() -> None:

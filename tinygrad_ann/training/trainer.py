@@ -50,8 +50,17 @@ class Trainer:
             starts.pop()  # one row has no variance, so it joins the batch before it
         return np.diff([*starts, rows])
 
+    @cached_property
+    def _tensors(self) -> list[Tensor]:
+        state = self.model._state().values() if isinstance(self.model, Module) else ()
+        return [tensor for tensor in {*state, *self.optimizer.params} if tensor.ndim > 1]
+
     def train(self, epochs_done: int, after_batch: Callable[[], None]) -> float:
         """Run the next epoch, and return its mean loss per sample."""
+        # Rounding depends on how weights lie in memory, and a resumed run's lie row by row.
+        for tensor in self._tensors:
+            if not value_of(tensor).flags.c_contiguous:
+                tensor.data = tensor.numpy()
         rows = len(self.inputs)
         order = generator().permutation(rows) if self.shuffle else np.arange(rows)
         losses = self.run_epoch(order, after_batch)
