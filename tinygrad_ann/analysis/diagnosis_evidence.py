@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from tinygrad_ann.engine.graph import ancestors
 from tinygrad_ann.engine.primitive import is_tensor
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, Value
-from tinygrad_ann.nn.module import Module, Parameter
+from tinygrad_ann.nn import Module, Neuron, Parameter
 
 # Operations that move numbers about without changing them.
 REARRANGING = {"reshape", "transpose", "astype", "identity", "getitem"}
+CONVOLUTIONS = ("conv", "conv_with_bias")
+NORMALISING = ("center", "standardize", "scale_shift")
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Layer:
     @property
     def is_convolution(self) -> bool:
         """Whether the units are channels."""
-        return op_name(self.node).startswith("conv")
+        return op_name(self.node) in CONVOLUTIONS
 
     def by_unit(self, value: Value) -> Value:
         """An array laid out like the layer's input or output, as (observations, units)."""
@@ -82,6 +85,28 @@ def is_weight(x: Operand) -> bool:
     return learned or isinstance(source, Parameter)
 
 
+def _keeps_last_axis(node: Tensor) -> bool:
+    return node.shape[-1:] == np.shape(node._seen[0])[-1:]
+
+
+def module_of(node: Tensor) -> Module | None:
+    """The innermost module that made `node`, if there was one and it still exists."""
+    return node._scope[0]() if node._scope else None
+
+
+def rows_of_neurons(nodes: list[Tensor]) -> list[list[Neuron]]:
+    """The scalar Neurons that made `nodes`, grouped by how many others come before them."""
+    depths: dict[Tensor, int] = {}
+    rows: defaultdict[int, dict[Neuron, None]] = defaultdict(dict)
+    for node in nodes:
+        depths[node] = max((depths[x] for x in live_inputs(node)), default=0)
+        neuron = module_of(node)
+        if isinstance(neuron, Neuron) and any(x is neuron.bias for x in node._inputs):
+            rows[depths[node]][neuron] = None
+            depths[node] += 1
+    return [list(rows[depth]) for depth in sorted(rows)]
+
+
 class Evidence:
     """The pass that computed `loss`. Nothing here writes to a tensor."""
 
@@ -99,22 +124,24 @@ class Evidence:
         """The layer that each node is, if it is one, oldest first."""
         layers = {}
         for node in self.nodes:
-            name = op_name(node)
-            if name in ("linear", "matmul") or name.startswith("conv"):
+            if op_name(node) in ("linear", "matmul", *CONVOLUTIONS):
                 for position in (0, 1):  # the second wins, as data may require a gradient too
                     x = node._inputs[position]
-                    if is_weight(x) and node._output.size and x.size:
+                    if is_weight(x) and node.size and np.size(node._seen[position]):
                         layers[node] = Layer(node, before_rearranging(x), position)
         return layers
 
     def layer_behind(self, x: Operand) -> Layer | None:
-        """The layer whose output is `x`, give or take a bias or another term added to it."""
+        """The layer whose output is `x`, give or take added terms and normalisation."""
         terms = [x] if is_tensor(x) else []
         for term in terms:
             if term in self.layers:
                 return self.layers[term]
-            if op_name(term) == "add" and len(term._live) == 2 and len(terms) < 8:
+            name = op_name(term)
+            if name == "add" and len(term._live) == 2 and len(terms) < 8:
                 terms += [part for part in live_inputs(term) if part.shape == x.shape]
+            elif name in NORMALISING or (name == "reshape" and _keeps_last_axis(term)):
+                terms += live_inputs(term)[:1]
         return None
 
     @cached_property
@@ -134,23 +161,25 @@ class Evidence:
                 found[other] = None
         return list(found)
 
-    def has_learned(self, nodes: Iterable[Tensor]) -> bool:
-        """Whether the loss would be clearly worse if these nodes were zero.
+    def has_learned(self, nodes: Iterable[Tensor], margin: float = 0.25) -> bool:
+        """Whether the loss would be worse, by a `margin` of its size, if these nodes were zero.
 
         Trained networks have steep units and uneven gradients too. What tells them from stuck
         ones, whatever the loss and its scale, is that their layers are of some use.
         """
         loss = self.loss._value.item()
         without = self._replay({node: np.zeros_like(node._output) for node in nodes})
-        return not without <= loss + 0.25 * abs(loss)
+        return not without <= loss + margin * abs(loss)
 
     def _replay(self, changes: Mapping[Tensor, Value]) -> float:
         values = dict(changes)
-        for node in self.nodes:
-            if node.op and node not in values and any(x in values for x in live_inputs(node)):
-                inputs = list(node._seen)
-                for position in node._live:
-                    inputs[position] = values.get(node._inputs[position], inputs[position])
+        # A fused operation may also read a node that it sends no gradient to.
+        read = {x for node in self.nodes for x in node._inputs if op_name(x)}
+        for node in sorted(read | {self.loss}, key=attrgetter("_born")):
+            changed = [is_tensor(x) and x in values for x in node._inputs]
+            if node.op and node not in values and any(changed):
+                choices = zip(node._inputs, node._seen, changed)
+                inputs = [values[x] if is_new else seen for x, seen, is_new in choices]
                 arguments = [inputs] if node.op.variadic else inputs
                 try:
                     values[node] = node.op.forward(*arguments, **node._options)
@@ -182,8 +211,7 @@ class Evidence:
             return label or f"the tensor of shape {x.shape}"
         label = f"{x.name} ({x.op})" if x.name else x.op.name
         if x._scope is not None:
-            module, kind, _ = x._scope
-            path = self._paths.get(id(module()))
+            path, kind = self._paths.get(id(module_of(x))), x._scope[1]
             return f"{label} in {path} ({kind})" if path else f"{label} in {kind}"
         if x in self.layers:
             return f"{label} with {self.name(self.layers[x].weight)}"

@@ -10,34 +10,40 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tinygrad_ann.analysis.diagnosis_evidence import Evidence, Finding, Layer, live_inputs, op_name
+from tinygrad_ann.analysis.diagnosis_evidence import (
+    Evidence,
+    Finding,
+    Layer,
+    live_inputs,
+    op_name,
+    rows_of_neurons,
+)
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
 LARGE_INPUT, SMALL_INPUT = 25, 1e-3
 FLAT_BEYOND = {"tanh": 2.0, "sigmoid": 4.0}  # where the slope is down to 7% of its peak
-SATURATED_SHARE, DEAD_SHARE = 2 / 3, 0.9
+SATURATED_SHARE, DEAD_SHARE = 0.6, 0.9
 FEW, MANY = 4, 32  # samples needed to judge a whole layer, and to judge single units
-VANISHING, EXPLODING = 1e4, 1e3
+VANISHING, EXPLODING = 5e3, 1e3
 STEEPEST_STEP = 30  # a bigger drop at one layer is a deliberate small gain, not a trend
 
 
 def unscaled_inputs(evidence: Evidence) -> Iterator[Finding]:
     """A first layer is fed numbers far from 1 in size."""
-    for layer in evidence.layers.values():
-        node, position = layer.node, 1 - layer.position
-        data = np.asarray(node._seen[position], float)
-        if op_name(layer.data) or not data.size or not np.isfinite(data).all():
+    for uses, table in _first_layers(evidence):
+        data = table.astype(float)
+        if not data.size or not np.isfinite(data).all():
             continue
-        sizes = np.abs(layer.by_unit(data))
+        sizes = np.abs(data)
         large = np.sqrt(np.mean(sizes**2)) > LARGE_INPUT or (
             len(sizes) >= FEW and np.median(sizes, axis=0).max() > LARGE_INPUT
         )
         small = 0 < sizes.max() < SMALL_INPUT and len(sizes) >= MANY
-        if (large or small) and not evidence.has_learned(_uses(evidence, layer.weight)):
+        if (large or small) and not evidence.has_learned(uses, margin=2):
             yield Finding(
                 "unscaled_inputs",
-                evidence.name(node),
+                evidence.name(uses[0]),
                 f"its inputs run from {data.min():.3g} to {data.max():.3g}, but initial weights "
                 "and learning rates are made for inputs of about 1.",
                 "Standardise each feature, (x - x.mean(0)) / x.std(0), or divide pixels by 255.",
@@ -45,19 +51,40 @@ def unscaled_inputs(evidence: Evidence) -> Iterator[Finding]:
             return
 
 
-def _uses(evidence: Evidence, weight: Tensor) -> list[Tensor]:
-    return [node for node, layer in evidence.layers.items() if layer.weight is weight]
+def _first_layers(evidence: Evidence) -> Iterator[tuple[list[Tensor], Value]]:
+    """Each layer that is applied to data: its nodes, and that data as (samples, features)."""
+    uses: defaultdict[Tensor, list[Layer]] = defaultdict(list)
+    for layer in evidence.layers.values():
+        uses[layer.weight].append(layer)
+    for layers in uses.values():
+        first = layers[0]
+        if not op_name(first.data):
+            data = first.node._seen[1 - first.position]
+            yield [layer.node for layer in layers], first.by_unit(data)
+    for node in evidence.nodes:
+        # An LSTM joins its data to its weights, and then is one operation.
+        if op_name(node) == "concatenate" and node._scope and node._scope[1] == "LSTM":
+            for position, data in enumerate(node._seen):
+                if position not in node._live and np.any(data):
+                    yield [node], np.reshape(data, (-1, 1))
 
 
 def identical_units(evidence: Evidence) -> Iterator[Finding]:
     """All the units of a hidden layer have the same weights."""
     layers = {layer.weight: layer for layer in evidence.layers.values()}.values()
     copies = [layer.node for layer in layers if _has_identical_units(evidence, layer)]
+    places = []
     if copies:
         units = evidence.layers[copies[0]].by_unit(copies[0]._output).shape[1]
+        places.append((_first_of(evidence, copies), units))
+    for depth, row in enumerate(rows_of_neurons(evidence.nodes)[:-1], 1):
+        distinct = {tuple(w.item() for w in [*neuron.weights, neuron.bias]) for neuron in row}
+        if len(distinct) == 1 < len(row):
+            places.append((f"the Neurons of hidden layer {depth}", len(row)))
+    for where, units in places[:1]:
         yield Finding(
             "identical_units",
-            _first_of(evidence, copies),
+            where,
             f"all {units} units have the same weights, so they compute the same feature.",
             "Start the weights at random values, as the layers do by default, not at a constant.",
         )
@@ -116,13 +143,12 @@ def dead_units(evidence: Evidence) -> Iterator[Finding]:
             continue
         highest, units = inputs.max(0), inputs.shape[1]
         dead = highest <= 0
-        if samples >= MANY and units >= 16:
-            far_below = highest < -5 * np.maximum(inputs.std(0), 1)
-            alarming = dead.mean() >= DEAD_SHARE or far_below.mean() >= 0.5
-            alarming = alarming and not evidence.has_learned(nodes)
-        else:
-            alarming = dead.all() and (samples >= FEW or units >= MANY)
-        if alarming:
+        far_below = highest < -5 * np.maximum(inputs.std(0), 1)
+        # Half of a healthy layer may be off for a batch, and all of a narrow one for a sample.
+        whole_layer = dead.all() and (samples >= FEW or units >= MANY)
+        nearly_all = dead.mean() >= DEAD_SHARE and samples >= MANY and units >= 16
+        driven_off = far_below.mean() >= 0.5 and samples >= FEW
+        if whole_layer or ((nearly_all or driven_off) and not evidence.has_learned(nodes)):
             yield Finding(
                 "dead_units",
                 evidence.name(nodes[0]),

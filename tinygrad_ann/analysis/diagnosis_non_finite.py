@@ -16,7 +16,7 @@ from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
 KIND = "non_finite"
-TAKES_MASKS = ("softmax", "log_softmax", "logsumexp")
+TAKES_MASKS = ("softmax", "log_softmax", "logsumexp", "masked_softmax")
 OVERFLOW = "Lower the learning rate, scale the inputs and targets, or clip the gradients."
 FIXES = {
     "log": "Keep its input above 0. For the log of a softmax or a sigmoid, use tg.log_softmax, "

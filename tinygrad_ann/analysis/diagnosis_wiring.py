@@ -93,19 +93,21 @@ def squashed_twice(evidence: Evidence) -> Iterator[Finding]:
         if node.op is None:
             continue
         name, source = op_name(node), before_rearranging(node._inputs[0])
-        if op_name(source) == "softmax" and name in (*SOFTMAXES, "cross_entropy"):
+        by_hand = op_name(source) == "divide" and op_name(source._inputs[0]) == "exp"
+        function = "softmax" if by_hand else op_name(source)
+        if function == "softmax" and name in (*SOFTMAXES, "cross_entropy"):
             totals = node._seen[0].sum(node._options.get("axis", -1))
             twice = np.allclose(totals, 1, atol=1e-3)
         else:
             squashes = ("sigmoid", "binary_cross_entropy", "binary_cross_entropy_with_logits")
-            twice = op_name(source) == "sigmoid" and name in squashes
+            twice = function == "sigmoid" and name in squashes
         if twice:
             problem = (
-                f"its result goes through a second {source.op}, in {name}. Probabilities lie "
+                f"its result goes through a second {function}, in {name}. Probabilities lie "
                 "between 0 and 1, so as logits they can never make a confident prediction."
             )
-            fix = f"Remove one {source.op}: pass the raw scores on."
-            yield Finding(f"double_{source.op}", evidence.name(source), problem, fix)
+            fix = f"Remove one {function}: pass the raw scores on."
+            yield Finding(f"double_{function}", evidence.name(source), problem, fix)
             return
 
 
