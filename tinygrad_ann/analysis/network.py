@@ -1,0 +1,228 @@
+"""Read a fully connected network neuron by neuron: its weights, activations and gradients.
+
+The layers are read from the graph that the model records, so it can be written in any way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_ann import nn, ops
+from tinygrad_ann.analysis.diagnosis_evidence import (
+    REARRANGING,
+    is_weight,
+    live_inputs,
+    module_of,
+    op_name,
+    rows_of_neurons,
+)
+from tinygrad_ann.engine.backward import backpropagate, contribution
+from tinygrad_ann.engine.graph import ancestors
+from tinygrad_ann.engine.mode import using
+from tinygrad_ann.engine.primitive import is_tensor, value_of
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import Array, as_array
+from tinygrad_ann.nn.overview import _restored
+
+Model = Callable[..., Any]
+_CLASS_NAMES = {name.lower(): name for name in nn.__all__}
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Values, and the gradient of the chosen output with respect to each."""
+
+    value: Array
+    gradient: Array
+
+
+@dataclass(frozen=True)
+class DenseLayer:
+    """activation(inputs @ weights + biases) = outputs, on one sample."""
+
+    weights: Numbers
+    biases: Numbers | None
+    sums: Array
+    activation: str  # "" for none
+    outputs: Numbers
+
+
+@dataclass(frozen=True)
+class Network:
+    """One sample's pass through a network, with the gradients of output number `chosen`."""
+
+    inputs: Numbers
+    layers: list[DenseLayer]
+    chosen: int
+
+
+@contextmanager
+def evaluating(model: Model) -> Iterator[None]:
+    """Record in evaluation mode, and afterwards leave the model as it was."""
+    owner = model if isinstance(model, nn.Module) else nn.Module()
+    with _restored(owner), using(recording=True):
+        owner.eval()
+        yield
+
+
+def read_network(model: Model, x: Any = None, output: int | None = None) -> Network:
+    """Run `model` on the sample `x`, or on zeros, and differentiate one output: the largest."""
+    modules = [each for _, each in model.named_modules()] if isinstance(model, nn.Module) else []
+    sample = Tensor(_sample(modules, x), requires_grad=True)
+    takes_batches = modules and not any(isinstance(each, nn.Neuron) for each in modules)
+    with evaluating(model):
+        result = _run(model, sample[None] if takes_batches else sample)
+        if rows := rows_of_neurons(ancestors([result])):
+            result = _as_layers(rows, sample, result)
+
+    scores = np.ravel(result._value)
+    chosen = int(scores.argmax()) if output is None else output
+    if not isinstance(chosen, (int, np.integer)) or not -scores.size <= chosen < scores.size:
+        raise ValueError(f"output must be an index from 0 to {scores.size - 1}, not {output!r}.")
+    seed = np.zeros(result.shape, result.dtype)
+    seed.flat[chosen] = 1
+    with np.errstate(all="ignore"):
+        gradients = dict(backpropagate(result, seed[()]))
+
+    products = [node for node in ancestors([result]) if op_name(node) in ("linear", "matmul")]
+    if not products or sample not in gradients:
+        raise _not_dense("its output does not come from a dense layer")
+    ends = [node._inputs[0] for node in products] + [result]
+    if any(not is_tensor(end) or end not in gradients for end in ends):
+        raise _not_dense("a layer is not fed by the one before it")
+    layers = [_layer(node, end, sample, gradients) for node, end in zip(products, ends[1:])]
+    return Network(_numbers(ends[0], gradients), layers, int(chosen) % scores.size)
+
+
+def _not_dense(reason: str) -> ValueError:
+    return ValueError(
+        f"The neuron view needs a chain of fully connected layers, but in this model {reason}. "
+        "Use viz.layers(model, input_shape) or viz.graph(output), which draw any model."
+    )
+
+
+def _sample(modules: list[nn.Module], x: Any) -> Array:
+    widths = []
+    for module in modules:
+        matrices = [w for w in vars(module).values() if is_weight(w) and w.ndim > 1]
+        kind = type(module).__name__
+        if matrices and kind in nn.__all__ and not isinstance(module, (nn.Linear, nn.Layer)):
+            raise _not_dense(f"one layer is {kind}")
+        widths += [module.n_in] if isinstance(module, nn.Neuron) else [len(w) for w in matrices]
+    if x is None:
+        if not widths:
+            raise ValueError("This model does not say how many inputs it has: pass a sample, x.")
+        return np.zeros(widths[0])
+    sample = as_array(value_of(x))
+    if widths and sample.size != widths[0] and (sample.ndim > 1 or sample.size not in widths):
+        raise ValueError(
+            f"x must be one sample of {widths[0]} numbers, not shape {sample.shape}. "
+            "From a batch, pass x[0]."
+        )
+    return sample.ravel()
+
+
+def _run(model: Model, x: Tensor) -> Tensor:
+    result = model(x)
+    if isinstance(result, (list, tuple)) and all(map(is_tensor, result)):
+        result = ops.stack(result)
+    if not is_tensor(result) or not result.requires_grad:
+        raise _not_dense("the output is not a Tensor computed from the input")
+    return result
+
+
+def _as_layers(rows: list[list[nn.Neuron]], x: Tensor, expected: Tensor) -> Tensor:
+    """Compute with a matrix for each row of Neurons, and check that this is the same network."""
+    for row in rows:
+        if any(neuron.n_in != x.size for neuron in row):
+            raise _not_dense("some neurons do not take the whole layer before them")
+        if len({activation_name(neuron.activation) for neuron in row}) > 1:
+            raise _not_dense("the neurons of one layer have different activations")
+        weights = np.transpose([[w._value for w in neuron.weights] for neuron in row])
+        biases = [neuron.bias._value for neuron in row]
+        x = ops.linear(x, nn.Parameter(weights), nn.Parameter(biases))
+        if row[0].activation is not None:
+            x = row[0].activation(x)
+    ours, theirs = np.ravel(x._value), np.ravel(expected._value)
+    if ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-4, 1e-6, equal_nan=True):
+        raise _not_dense("something other than the neurons, in order, makes the output")
+    return x
+
+
+def _numbers(node: Tensor, gradients: dict[Tensor, Any]) -> Numbers:
+    return Numbers(np.array(node._value).ravel(), np.array(gradients[node]).ravel())
+
+
+def _layer(
+    product: Tensor, end: Tensor, sample: Tensor, gradients: dict[Tensor, Any]
+) -> DenseLayer:
+    def parameter(node: Tensor, position: int, shape: tuple[int, ...]) -> Numbers:
+        # Straight from the rule, so that a frozen parameter shows its gradient too.
+        gradient = contribution(node, position, gradients[node], node._output, node._seen)
+        return Numbers(np.array(node._seen[position]).reshape(shape), np.reshape(gradient, shape))
+
+    n_in, n_out = np.size(product._seen[0]), product.size
+    if np.size(product._seen[1]) != n_in * n_out or end.size != n_out:
+        raise _not_dense("the outputs of a layer are not the inputs of the next")
+    steps = _steps_between(product, end, sample)
+    sums, biases = product, None
+    if op_name(product) == "linear" and len(product._seen) == 3:
+        biases = parameter(product, 2, (n_out,))
+    elif steps and op_name(steps[0]) == "add":
+        position = int(steps[0]._inputs[0] is product)
+        if is_weight(steps[0]._inputs[position]) and steps[0]._inputs[position].size == n_out:
+            sums = steps.pop(0)
+            biases = parameter(sums, position, (n_out,))
+    names = dict.fromkeys(_step_name(step) for step in steps if op_name(step) not in REARRANGING)
+    if "GELU" in names:
+        names.pop("normal_cdf", None)
+    return DenseLayer(
+        parameter(product, 1, (n_in, n_out)),
+        biases,
+        _numbers(sums, gradients).value,
+        ", ".join(names),
+        _numbers(end, gradients),
+    )
+
+
+def _steps_between(product: Tensor, end: Tensor, sample: Tensor) -> list[Tensor]:
+    """The nodes that lead from `product` to `end`, oldest first."""
+    steps, bypassing = {product: None}, {sample}
+    for node in ancestors([end]):
+        if node is not product and bypassing.intersection(live_inputs(node)):
+            bypassing.add(node)
+        elif any(x in steps for x in live_inputs(node)):
+            steps[node] = None
+    if end in bypassing or end not in steps:
+        raise _not_dense("a connection skips a layer")
+    return list(steps)[1:]
+
+
+def activation_name(activation: Any) -> str:
+    """What to call an activation's name, function or module: "ReLU" for `tg.relu`."""
+    own_name = getattr(activation, "__name__", type(activation).__name__)
+    name = activation if isinstance(activation, str) else own_name
+    return _CLASS_NAMES.get(name.replace("_", ""), name)
+
+
+def function_name(node: Tensor) -> str:
+    """The function that made `node`: its operation, except that GELU is written as x · Φ(x)."""
+    if op_name(node) == "multiply":
+        x, factor = node._inputs
+        if op_name(factor) == "normal_cdf" and factor._inputs[0] is x:
+            return "gelu"
+    return op_name(node)
+
+
+def _step_name(node: Tensor) -> str:
+    module = module_of(node)
+    if isinstance(module, nn.Layer):
+        return activation_name(module.activation)
+    if module is not None and all(x.ndim < 2 for x in module.parameters()):
+        return type(module).__name__
+    return activation_name(function_name(node))
