@@ -28,8 +28,8 @@ def gradcheck(
     """Return True if the derivatives of `f` up to `order` match finite differences, or raise.
 
     Floating-point arguments are checked, as float64 copies. Integers, such as labels, are passed
-    on unchanged, unless there is no float or model among them. Any other tensor that `f` uses and that
-    requires a gradient is checked too, so `gradcheck(model, x)` covers the model's parameters.
+    on unchanged, unless there is no float or model among them. Any other tensor that `f` uses is
+    checked too if it requires a gradient, so `gradcheck(model, x)` covers the model's parameters.
 
     The AssertionError names the element and gives both numbers. It says so if the cause is a kink,
     such as `relu` at 0, and not a wrong rule.

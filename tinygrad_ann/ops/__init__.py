@@ -12,6 +12,7 @@ from tinygrad_ann.ops.logic import *
 from tinygrad_ann.ops.matrices import *
 from tinygrad_ann.ops.reductions import *
 from tinygrad_ann.ops.shapes import *
+from tinygrad_ann.ops.sorting import *
 
 # fmt: off
 __all__ = [
@@ -36,7 +37,7 @@ __all__ = [
     "astype", "copy", "reshape", "ravel", "flatten", "squeeze", "expand_dims", "atleast_1d",
     "atleast_2d", "transpose", "swapaxes", "matrix_transpose", "moveaxis", "broadcast_to", "stack",
     "concatenate", "append", "hstack", "vstack", "column_stack", "split", "array_split",
-    # arranging
+    # arranging and sorting
     "take", "take_along_axis", "diagonal", "diag", "tril", "triu", "flip", "roll", "diff", "tile",
     "repeat", "pad", "sort", "argsort",
     # linalg, einstein and matrices

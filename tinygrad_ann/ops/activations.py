@@ -25,6 +25,12 @@ def _bell(x: Value, gamma: Value) -> Value:
     return np.exp(-1.0 * gamma * x * x)
 
 
+def _rectified(x: Value) -> Value:
+    if type(x) is np.ndarray and x.size > 4000 and x.dtype.kind == "f":
+        return x.clip(0, np.inf)  # slower to call than maximum, but three times quicker to run
+    return np.maximum(x, 0)
+
+
 def _silu_rule(g: Operand, y: Operand, x: Operand) -> Operand:
     gate = _sigmoid(x)
     return g * (gate + y * (1 - gate))
@@ -35,14 +41,14 @@ tanh: Operation = primitive(
 )
 relu: Operation = primitive(
     "relu",
-    lambda x: np.maximum(x, 0),
+    _rectified,
     lambda g, y, x: g * (x > 0),
     kind="pointwise",
     doc="max(x, 0). Its slope at 0 is taken as 0.",
 )
 softplus: Operation = primitive(
     "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(floating(x)))),
+    lambda x: _rectified(x) + np.log1p(np.exp(-np.abs(floating(x)))),
     lambda g, y, x: g * _sigmoid(x),
     kind="pointwise",
     doc="log(1 + eˣ), a smooth `relu`.",
@@ -76,7 +82,7 @@ _leaky_relu: Operation = primitive(
 )
 _elu: Operation = primitive(
     "elu",
-    lambda x, alpha: np.maximum(x, 0) + alpha * np.expm1(np.minimum(floating(x), 0)),
+    lambda x, alpha: _rectified(x) + alpha * np.expm1(np.minimum(floating(x), 0)),
     lambda g, y, x, alpha: g * where(x > 0, 1, y + alpha),
     lambda g, y, x, alpha: g * expm1(minimum(x, 0.0)),
     kind="pointwise",
@@ -117,6 +123,8 @@ def gelu(x: Operand, approximate: str = "none") -> Operand:
 
 
 def _largest(x: Value, axis: Axis) -> Value:
+    if type(x) is np.ndarray and axis in (1, -1) and x.ndim == 2 and 0 < x.shape[1] < 32 < len(x):
+        return np.maximum.reduce(x.T.copy())[:, None]  # NumPy is slow along many short rows
     return np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
 
 

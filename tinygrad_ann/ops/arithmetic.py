@@ -93,11 +93,25 @@ minimum: Operation = primitive(
 )
 
 
+def _halved_at(tie: Operand, g: Operand) -> Operand:
+    return where(tie, g / 2, g)
+
+
+_clip: Operation = primitive(
+    "clip",
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    lambda g, y, x, low, high: _halved_at((x == low) | (x == high), g * (y == x)),
+    lambda g, y, x, low, high: _halved_at(y == x, g * ((y == low) & (low < high))),
+    lambda g, y, x, low, high: _halved_at(y == x, g * (y == high)),
+    kind="pointwise",
+)
+
+
 def clip(x: Operand, min: Operand = None, max: Operand = None) -> Operand:
     """Limit `x` to a range. Exactly on a limit, `x` and the limit share the gradient equally."""
     if min is None:
         return positive(x) if max is None else minimum(x, max)
-    return maximum(x, min) if max is None else minimum(maximum(x, min), max)
+    return maximum(x, min) if max is None else _clip(x, min, max)
 
 
 abs: Operation = primitive(

@@ -1,8 +1,9 @@
-"""Select, repeat, shift, pad and sort elements. Nearly all of it is indexing in disguise."""
+"""Select, repeat, shift and pad elements. Nearly all of it is indexing in disguise."""
 
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, shape
 from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.ops.arithmetic import subtract, where
 from tinygrad_ann.ops.habits import explains_keywords
-from tinygrad_ann.ops.indexing import ARRAY, Piece, along, assemble, getitem
+from tinygrad_ann.ops.indexing import ARRAY, Key, Piece, along, assemble, getitem
 from tinygrad_ann.ops.logic import not_equal
 from tinygrad_ann.ops.shapes import (
     Axes,
@@ -56,8 +57,15 @@ def take_along_axis(x: Operand, indices: Operand, axis: int | None = -1) -> Oper
             f"take_along_axis needs indices with as many axes as shape {shape}, not shape "
             f"{shape_of(indices)}. Add one, as in indices[:, None]."
         )
+    return getitem(x, line_by_line(indices, shape, axis))
+
+
+def line_by_line(indices: Operand, shape: Shape, axis: int) -> Key:
+    """The index that applies each line of `indices` to its own line along `axis`."""
+    if len(shape) == 1:
+        return (indices,)
     grid = np.indices((*shape[:axis], 1, *shape[axis + 1 :]), sparse=True)
-    return getitem(x, (*grid[:axis], indices, *grid[axis + 1 :]))
+    return (*grid[:axis], indices, *grid[axis + 1 :])
 
 
 def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
@@ -110,10 +118,17 @@ def flip(x: Operand, axis: Axes | None = None) -> Operand:
     return getitem(x, tuple(slice(None, None, -1 if i in flipped else None) for i in axes))
 
 
+def _roll_forward(x: Value, shifts: tuple[tuple[int, int], ...]) -> Value:
+    for shift, axis in shifts:
+        cut = -shift % (x.shape[axis] or 1)
+        x = np.concatenate((x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]), axis)
+    return x
+
+
 _roll: Operation = primitive(
     "roll",
-    lambda x, shift, axis: np.roll(x, shift, axis),
-    lambda g, y, x, shift, axis: _roll(g, shift=tuple(-n for n in shift), axis=axis),
+    _roll_forward,
+    lambda g, y, x, shifts: _roll(g, shifts=tuple([(-shift, axis) for shift, axis in shifts])),
     kind="linear",
 )
 
@@ -121,7 +136,12 @@ _roll: Operation = primitive(
 @explains_keywords
 def roll(x: Operand, shift: Axes, axis: Axes | None = None) -> Operand:
     """Shift the elements along `axis`. Those that fall off the end come back at the start."""
-    return _roll(x, shift=as_tuple(shift), axis=None if axis is None else as_tuple(axis))
+    shape = shape_of(x)
+    if axis is None:
+        return reshape(roll(ravel(x), shift, 0), shape)
+    pairs: Any = [(shift, axis)] if type(shift) is type(axis) is int else np.broadcast(shift, axis)
+    shifts = [(operator.index(n), normalize_axis_index(i, len(shape))) for n, i in pairs]
+    return _roll(x, shifts=tuple(shifts))
 
 
 @explains_keywords
@@ -203,45 +223,3 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: Any
         )
     sources = [np.pad(np.arange(n), width, mode) for n, width in zip(shape, widths)]  # type: ignore[call-overload]
     return getitem(x, np.ix_(*sources))
-
-
-# Sorting
-
-
-def _mean_over_ties(g: Value, ordered: Value, axis: int) -> Value:
-    """`g`, averaged over each run of equal elements in `ordered`."""
-    lines = ordered.swapaxes(axis, -1)
-    starts_run = np.ones(lines.shape, bool)
-    starts_run[..., 1:] = lines[..., 1:] != lines[..., :-1]
-    if starts_run.all():
-        return g
-    run = np.cumsum(starts_run) - 1
-    means = np.bincount(run, g.swapaxes(axis, -1).ravel()) / np.bincount(run)
-    return means[run].reshape(lines.shape).swapaxes(axis, -1).astype(g.dtype)
-
-
-_share_ties: Operation = primitive(
-    "share_ties",
-    _mean_over_ties,
-    lambda g, y, x, ordered, axis: _share_ties(g, ordered, axis=axis),
-    None,
-    kind="linear",
-)
-# Sorting is indexing by `argsort`. This step, which follows it, changes only the gradient.
-_sorted: Operation = primitive(
-    "sort", lambda x, axis: x, lambda g, y, x, axis: _share_ties(g, y, axis=axis)
-)
-_argsort: Operation = primitive("argsort", np.argsort, None)
-
-
-@explains_keywords
-def argsort(x: Operand, axis: int | None = -1, kind: str | None = None) -> Operand:
-    """The indices that would sort `x`. They have no gradient."""
-    return _argsort(x, axis=axis, kind=kind)
-
-
-@explains_keywords
-def sort(x: Operand, axis: int | None = -1) -> Operand:
-    """A copy in rising order. Equal elements share their gradients equally."""
-    x, axis = on_one_axis(x, axis)
-    return _sorted(take_along_axis(x, argsort(x, axis), axis), axis=axis)

@@ -10,7 +10,7 @@ from string import ascii_letters
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
-from tinygrad_ann.engine.values import Operand, Value
+from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.ops.shapes import sum_to
 
 
@@ -23,11 +23,11 @@ def _terms(subscripts: str) -> tuple[list[str], str]:
     return inputs.split(","), output
 
 
-def _lengths(terms: Sequence[str], operands: Sequence[Operand]) -> dict[str, int]:
+def _lengths(terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int]:
     """The length that each letter stands for. As ever, length 1 broadcasts."""
     lengths: dict[str, int] = {}
-    for term, x in zip(terms, operands):
-        for letter, n in zip(term, shape_of(x)):
+    for term, shape in zip(terms, shapes):
+        for letter, n in zip(term, shape):
             if lengths.get(letter, 1) == 1:
                 lengths[letter] = n
     return lengths
@@ -51,34 +51,57 @@ def _spelled_out(subscripts: str, ndims: tuple[int, ...]) -> str:
     return f"{','.join(terms)}->{output.replace('...', batch)}"
 
 
+@lru_cache(maxsize=512)
+def _worth_planning(subscripts: str, shapes: tuple[Shape, ...]) -> bool:
+    """Planning hands the work to BLAS, which pays for large sums that use elements many times."""
+    terms, output = _terms(subscripts)
+    lengths = _lengths(terms, shapes)
+    work = math.prod(lengths.values())
+    reuses_elements = work > max(map(math.prod, shapes))
+    return reuses_elements and len(lengths) > len(output) and work > 50_000
+
+
 def _einsum_forward(inputs: Sequence[Value], subscripts: str, optimize: bool | str | None) -> Value:
-    if optimize is None:  # planning takes as long as some 50,000 multiplications
-        work = math.prod(_lengths(_terms(subscripts)[0], inputs).values())
-        optimize = len(inputs) > 1 and work > 50_000
+    if optimize is None:
+        optimize = _worth_planning(subscripts, tuple(map(shape_of, inputs)))
     return np.einsum(subscripts, *inputs, optimize=optimize)
+
+
+@lru_cache(maxsize=512)
+def _transposed(
+    subscripts: str, shapes: tuple[Shape, ...], position: int
+) -> tuple[str, list[Shape]]:
+    """The subscripts of one input's gradient, and the shapes of the constants that they add.
+
+    The input and the output change places: for "ij,jk->ik", the first gradient is "ik,jk->ij".
+    `shapes` has the output's in place of the input's, which comes last.
+    """
+    terms, output = _terms(subscripts)
+    own, terms[position] = terms[position], output
+    lengths, fresh = _lengths(terms, shapes), _unused_letters(subscripts)
+    target, constants = "", list[Shape]()
+    for letter, n in zip(own, shapes[-1]):
+        if letter in target:  # a repeated letter picked a diagonal: multiply by the identity
+            target += next(fresh)
+            terms.append(letter + target[-1])
+            constants.append((n, n))
+            continue
+        target += letter
+        if letter not in lengths or lengths[letter] == 1 != n:  # summed here alone: spread by ones
+            terms.append(letter)
+            constants.append((n,))
+    return f"{','.join(terms)}->{target}", constants
 
 
 def _einsum_rule(
     g: Operand, y: Operand, inputs: Sequence[Operand], position: int, subscripts: str, **_: object
 ) -> Operand:
-    # Exchange this input with the output: for "ij,jk->ik", the first gradient is "ik,jk->ij".
-    (terms, output), operands = _terms(subscripts), list(inputs)
-    x, own = inputs[position], terms[position]
-    terms[position], operands[position] = output, g
-
-    lengths, fresh, target = _lengths(terms, operands), _unused_letters(subscripts), ""
-    for letter, n in zip(own, x.shape):
-        if letter in target:  # a repeated letter picked a diagonal, which alone gets a gradient
-            target += next(fresh)
-            terms.append(letter + target[-1])
-            operands.append(np.eye(n, dtype=x.dtype))
-            continue
-        target += letter
-        if letter not in lengths or lengths[letter] == 1 != n:  # summed over in x alone
-            terms.append(letter)
-            operands.append(np.ones(n, x.dtype))
-    gradient = _einsum(*operands, subscripts=f"{','.join(terms)}->{target}", optimize=None)
-    return sum_to(gradient, x.shape)
+    operands = list(inputs)
+    x, operands[position] = inputs[position], g
+    subscripts, constants = _transposed(subscripts, (*map(shape_of, operands), x.shape), position)
+    for n, *square in constants:
+        operands.append(np.eye(n, dtype=x.dtype) if square else np.ones(n, x.dtype))
+    return sum_to(_einsum(*operands, subscripts=subscripts, optimize=None), x.shape)
 
 
 _einsum: Operation = primitive("einsum", _einsum_forward, _einsum_rule, variadic=True)

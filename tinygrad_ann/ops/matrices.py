@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_ann.engine.primitive import Operation, detach, primitive, shape_of
+from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.ops.reductions import product_of_others
-from tinygrad_ann.ops.shapes import reshape, sum_to
+from tinygrad_ann.ops.shapes import sum_to
 
 inv: Operation = primitive(
     "inv",
@@ -17,20 +17,25 @@ inv: Operation = primitive(
     lambda g, y, a: -(y.mT @ g @ y.mT),
     doc="The inverse of a matrix. A singular one is an error.",
 )
-_solve: Operation = primitive(
+
+
+def _solve_transposed(a: Operand, g: Operand, vectors: bool) -> Operand:
+    """A⁻ᵀg. NumPy would take a stack of vectors for a matrix, so they go in as columns."""
+    return solve(a.mT, g[..., None])[..., 0] if vectors and g.ndim > 1 else solve(a.mT, g)
+
+
+def _solve_by_matrix(g: Operand, y: Operand, a: Operand, b: Operand) -> Operand:
+    by_b = _solve_transposed(a, g, vectors=b.ndim == 1)
+    return sum_to(-by_b[..., None] * y[..., None, :] if b.ndim == 1 else -by_b @ y.mT, a.shape)
+
+
+solve: Operation = primitive(
     "solve",
     np.linalg.solve,
-    lambda g, y, a, b: sum_to(-_solve(a.mT, g) @ y.mT, a.shape),
-    lambda g, y, a, b: sum_to(_solve(a.mT, g), b.shape),
+    _solve_by_matrix,
+    lambda g, y, a, b: sum_to(_solve_transposed(a, g, vectors=b.ndim == 1), b.shape),
+    doc="The x for which `a @ x` is `b`. A singular `a` is an error.",
 )
-
-
-def solve(a: Operand, b: Operand) -> Operand:
-    """The x for which `a @ x` is `b`. A singular `a` is an error."""
-    if len(shape_of(b)) != 1:
-        return _solve(a, b)
-    column = _solve(a, reshape(b, (-1, 1)))
-    return column.reshape(column.shape[:-1])
 
 
 def _cofactors_forward(a: Value) -> Value:
@@ -64,10 +69,13 @@ det: Operation = primitive(
     lambda g, y, a: g[..., None, None] * _cofactors(a),
     doc="The determinant. At a singular matrix its gradient is exact, and its Hessian an error.",
 )
-_slogdet: Operation = primitive(
-    "slogdet",
-    lambda a: np.array(np.linalg.slogdet(a)),
-    lambda g, y, a: g[1, ..., None, None] * inv(a).mT,
+# One factorisation gives both parts. The logarithm is then joined to the matrix that it came from.
+_slogdet: Operation = primitive("slogdet", lambda a: np.array(np.linalg.slogdet(a)), None)
+_logabsdet: Operation = primitive(
+    "logabsdet",
+    lambda a, both: both[1],
+    lambda g, y, a, both: g[..., None, None] * inv(a).mT,
+    None,
 )
 
 
@@ -81,7 +89,7 @@ class SlogdetResult(NamedTuple):
 def slogdet(a: Operand) -> SlogdetResult:
     """The sign of the determinant, which has no gradient, and the logarithm of its size."""
     both = _slogdet(a)
-    return SlogdetResult(detach(both)[0], both[1])
+    return SlogdetResult(both[0], _logabsdet(a, both))
 
 
 def _cholesky_rule(g: Operand, y: Operand, a: Operand) -> Operand:

@@ -13,15 +13,17 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.ops.arithmetic import abs, multiply, sign, where
-from tinygrad_ann.ops.arranging import on_one_axis, sort
+from tinygrad_ann.ops.arranging import on_one_axis
 from tinygrad_ann.ops.elementary import nonzero_divisor
 from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.indexing import along, getitem
 from tinygrad_ann.ops.shapes import broadcast_to, concatenate, moveaxis, reshape
+from tinygrad_ann.ops.sorting import sort
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 # What np.sum comes down to, and three times quicker to call.
 add_up: Callable[..., Value] = np.add.reduce
+_WIDE_FLOATS = frozenset(map(np.dtype, ("float32", "float64")))
 
 
 def floating(x: Value) -> Value:
@@ -62,7 +64,7 @@ def _as_lines(x: Operand, axes: Shape) -> Operand:
 
 
 def _mean_forward(x: Value, axis: Axis, keepdims: bool) -> Value:
-    if getattr(x, "dtype", None) in (np.float64, np.float32):
+    if getattr(x, "dtype", None) in _WIDE_FLOATS:
         return add_up(x, axis, keepdims=keepdims) / _count(x, axis)
     return np.mean(x, axis, keepdims=keepdims)  # slower to call, but it sums in a wider type
 
@@ -243,7 +245,7 @@ def _freedom(x: Operand, axis: Axis, ddof: float) -> float:
 
 
 def _variance(x: Value, axis: Axis, keepdims: bool, ddof: float) -> Value:
-    if getattr(x, "dtype", None) not in (np.float64, np.float32):
+    if getattr(x, "dtype", None) not in _WIDE_FLOATS:
         return np.var(x, axis, ddof=ddof, keepdims=keepdims)
     squares = x - _mean_forward(x, axis, keepdims=True)
     squares *= squares

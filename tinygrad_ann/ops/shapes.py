@@ -188,6 +188,8 @@ def broadcast_to(x: Operand, shape: Axes) -> Operand:
 
 def sum_to(x: Operand, shape: Shape) -> Operand:
     """Undo broadcasting: sum over the axes along which an array of `shape` was repeated."""
+    if type(x) is np.ndarray and x.ndim == 2 and len(x) > 100 and x.shape[1:] == shape:
+        return np.ones(len(x), x.dtype) @ x  # as for a bias: BLAS adds many rows the quickest
     if (extra := x.ndim - len(shape)) > 0:
         x = x.sum(tuple(range(extra)) if shape else None)
     if x.shape != shape:
