@@ -216,6 +216,8 @@ def spoilt(array, index, value):
         ({"min_delta": -1}, "min_delta"),
         ({"optimizer": optim.Adam}, "optimizer must be an object"),
         ({"optimizer": optim.Adam(classifier().parameters())}, "none of this model's"),
+        ({"loss": "mse"}, "such as nn.mse_loss"),
+        ({"callback": [print]}, "callback must be a function"),
         ({"schedule": "cosine"}, "schedule must be"),
         ({"loss": lambda p, t: p.sum().item()}, "must return a Tensor"),
         ({"transform": lambda x, y, rng: x}, r"return the pair \(x, y\)"),
@@ -304,6 +306,15 @@ def test_modes_are_set_and_restored_and_a_frozen_part_stays_frozen(whole):
     train(model, callback=lambda _: during.append((model.training, model.layers[1].training)))
     assert during == [(True, not whole)] * 2
     assert (model.training, model.layers[1].training) == (whole, False)
+
+
+def test_a_callback_that_calls_eval_does_not_switch_dropout_off():
+    def losses(callback):
+        tg.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 2), nn.Dropout())
+        return train(model, callback=lambda _: callback(model)).loss
+
+    assert losses(nn.Module.eval) == losses(nn.Module.train)
 
 
 def test_a_schedule_steps_after_each_epoch_or_each_batch():

@@ -59,6 +59,7 @@ def fit(
     Ctrl-C finishes the current step and then raises KeyboardInterrupt. A loss that is not finite
     raises FloatingPointError, with what `diagnose` finds.
     """
+    _require_functions(model=model, loss=loss, transform=transform, callback=callback)
     inputs, targets = labelled(x, y)
     epochs = positive_integer(epochs, "epochs")
     optimizer = _checked_optimizer(model, optimizer, schedule)
@@ -75,6 +76,8 @@ def fit(
 
     def wants_to_stop() -> bool:
         answer = callback(run.history) if callback else None
+        if isinstance(model, Module) and not model.training:  # the callback called .eval()
+            model.train()
         return answer is True or answer is np.True_
 
     with ExitStack() as stack:
@@ -130,6 +133,13 @@ def fit(
             model.load_state_dict(run.best_weights)
         trainer.refuse_broken_weights(len(history.loss))
     return history
+
+
+def _require_functions(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not callable(value) and (value is not None or name in ("model", "loss")):
+            example = ", such as nn.mse_loss" if name == "loss" else ""
+            raise TypeError(f"{name} must be a function{example}, not a {type(value).__name__}.")
 
 
 def _checked_optimizer(
