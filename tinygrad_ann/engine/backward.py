@@ -23,7 +23,7 @@ from tinygrad_ann.engine.primitive import (
     shape_of,
     value_of,
 )
-from tinygrad_ann.engine.values import Operand, fitted
+from tinygrad_ann.engine.values import Operand, Value, fitted, has_nan
 from tinygrad_ann.ops.indexing import Piece, assemble
 from tinygrad_ann.ops.shapes import astype, sum_to
 
@@ -135,10 +135,14 @@ def contribution(
     return part if getattr(part, "dtype", None) is x.dtype else astype(part, x.dtype)
 
 
-# Zero times an infinite slope is NaN, which would let an unselected branch poison the rest.
+def _zero_if_unused(part: Value, grad: Value) -> Value:
+    return np.where((part != part) & ((grad == 0) | (abs(grad) == np.inf)), 0, part)
+
+
+# 0 × ∞ is NaN, which would let a branch that the result does not use poison all the rest.
 ignore_unused: Operation = primitive(
     "ignore_unused",
-    lambda part, grad: np.where((grad == 0) & (part != part), 0, part),
+    _zero_if_unused,
     lambda g, y, part, grad: g * (part == part),
     None,
     kind="pointwise",
@@ -148,9 +152,7 @@ ignore_unused: Operation = primitive(
 def _may_be_nan(part: Operand) -> bool:
     if MODE.get()[2] is not None:
         return True  # a traced program must hold for any values
-    flat = np.asarray(value_of(part)).ravel("K")
-    squares = flat.dot(flat)  # the quickest way to meet every element
-    return bool(squares != squares)
+    return has_nan(value_of(part))
 
 
 def _broadcast(inputs: Sequence[Operand], output: Operand) -> bool:

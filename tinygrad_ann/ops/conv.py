@@ -16,10 +16,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Array, Shape
 
-# glibc gives large freed blocks back to the system, so each training step would fault its arrays'
-# pages in afresh. It keeps any block smaller than the largest that it has seen freed: this one.
-np.empty(30 << 20, np.uint8)
-
 
 class Window(NamedTuple):
     """How a window moves along one axis. A *tap* is one position within the window."""
