@@ -110,6 +110,10 @@ def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None =
 
 
 def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
+    is_whole = type(target) is np.ndarray and target.dtype.kind != "f"
+    # Without its sign a negative label is a huge one, so one maximum clears the usual batch.
+    if is_whole and np.maximum.reduce(target.astype(np.uint64), None, initial=0) < classes:
+        return target.astype(np.int32)
     wrong = (target < 0) | (target >= classes)
     if target.dtype.kind == "f":
         wrong |= target != np.floor(target)

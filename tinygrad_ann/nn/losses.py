@@ -106,19 +106,23 @@ def _one_hot_forward(labels: Value, classes: int) -> Value:
     return labels[..., None] == np.arange(classes, dtype=labels.dtype)
 
 
-def _pick(z: Value, labels: Value) -> Value:
-    """Each row's element at its label, as a row that holds nothing else but zeros."""
-    if z.shape[-1] > 32:
-        return np.take_along_axis(z, labels[..., None], -1)
-    return np.where(_one_hot_forward(labels, z.shape[-1]), z, 0)  # this form fuses when compiled
+def _pick(scores: Value, labels: Value) -> Value:
+    """From each column of `scores`, the element in the row of its label."""
+    if type(scores) is np.ndarray:
+        return scores[labels, np.arange(labels.size)]
+    is_label = _one_hot_forward(labels, scores.shape[0]).T  # the form that the compiler can fuse
+    return np.add.reduce(np.where(is_label, scores, 0), 0)
 
 
 def _cross_entropy_forward(z: Value, labels: Value, reduction: Reduction = "mean") -> Value:
-    shifted = z - np.maximum.reduce(z, -1, keepdims=True)
-    log_totals = np.log(np.add.reduce(np.exp(shifted), -1))
+    scores = z.reshape(-1, z.shape[-1]).T  # a column for each sample
+    if type(z) is np.ndarray and len(scores) < 32:
+        scores = scores.copy()  # NumPy is quicker along a few long rows than many short ones
+    shifted = scores - np.maximum.reduce(scores, 0)
+    losses = np.log(np.add.reduce(np.exp(shifted), 0)) - _pick(shifted, labels.reshape(-1))
     if reduction == "none":
-        return log_totals - np.add.reduce(_pick(shifted, labels), -1)
-    total = np.add.reduce(log_totals, None) - np.add.reduce(_pick(shifted, labels), None)
+        return losses.reshape(labels.shape)
+    total = np.add.reduce(losses, 0)
     return total / labels.size if reduction == "mean" else total
 
 
