@@ -9,6 +9,7 @@ from tinygrad_ann import optim as optim
 from tinygrad_ann.analysis import *  # noqa: F403
 from tinygrad_ann.analysis.diagnosis import *  # noqa: F403
 from tinygrad_ann.calculus import *  # noqa: F403
+from tinygrad_ann.compiler import compile as compile
 from tinygrad_ann.engine.mode import no_grad as no_grad
 from tinygrad_ann.engine.random import manual_seed as manual_seed
 from tinygrad_ann.engine.tensor import Tensor as Tensor

@@ -1,0 +1,123 @@
+"""Multiply matrices that fit in the cache, where a call of BLAS would cost as much as the work.
+
+The result is computed a *tile* at a time, small enough to stay in vector registers. Large
+products go to BLAS.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from tinygrad_ann.compiler.native.symbols import Statement, Symbol, Unsupported
+from tinygrad_ann.compiler.native.tasks import (
+    PARTS,
+    WORTH_SHARING,
+    Task,
+    address,
+    kernel_source,
+    shares,
+)
+from tinygrad_ann.compiler.native.tiles import DOT_TILE, REGISTERS, lanes
+
+WORTH_BLAS = 2**28  # multiplications in one product
+DEPTH = 256  # how much of the shared axis one pass covers, so that its part of b stays cached
+LONG_DOT = 48  # from this length on, adding up a vector's lanes costs less than transposing b
+
+
+def matmul(a: Symbol, b: Symbol) -> Symbol:
+    """`a @ b`, as statements."""
+    script, sample = a.script, np.asarray(a.array @ b.array)
+    if sample.dtype not in (np.float32, np.float64) or not (a.size and b.size):
+        raise Unsupported("a product of this kind")
+    a, b = a.astype(sample.dtype, copy=False), b.astype(sample.dtype, copy=False)
+    a, b = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (x.broadcast_to(stack + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (a, b))
+    (count, m, k), n = a.shape, b.shape[2]
+    if m * n * k >= WORTH_BLAS:
+        out = script.new(sample.reshape(count, m, n).copy())
+        script.statements.append(Statement("host", np.matmul, out, (a, b)))
+        return out.reshape(sample.shape)
+
+    # Threads share the longest axis. Each then meets the same half of a weight matrix in the
+    # forward product, its gradient and its update, and that half stays in its core's cache.
+    if count == 1 and k > 2 * max(m, n) or (count == 1 and k > max(m, n) and k * n > 2**16):
+        if _work(a, b) >= WORTH_SHARING and PARTS > 1 and k % PARTS == 0:
+            halves = _product(a.reshape(m, PARTS, -1).swapaxes(0, 1), b.reshape(PARTS, -1, n))
+            return reduce(np.add, (halves[i].reshape(sample.shape) for i in range(PARTS)))
+    return _product(a, b).reshape(sample.shape)
+
+
+def _work(a: Symbol, b: Symbol) -> int:
+    return a.size * math.ceil(b.shape[2] / lanes(a.dtype.itemsize)) // 2
+
+
+def _product(a: Symbol, b: Symbol) -> Symbol:
+    """A stack of products, in the form that suits the strides."""
+    (_, m, k), n = a.shape, b.shape[2]
+    if a.steps[2] == b.steps[1] == 1 and k >= LONG_DOT:
+        form = "dots"
+    elif n == 1 and a.steps[1] == 1:  # a column is better computed as a row
+        return _product(b.swapaxes(1, 2), a.swapaxes(1, 2)).swapaxes(1, 2) if m > 1 else _outer(a, b)
+    else:
+        return _outer(a, b)
+    out = a.script.new(np.ascontiguousarray(a.array @ b.array))
+    a.script.statements.append(Statement("product", form, out, (a, b)))
+    return out
+
+
+def _outer(a: Symbol, b: Symbol) -> Symbol:
+    if b.shape[2] > 1 and b.steps[2] != 1:
+        b = b.copy() if b.steps[0] else b[:1].copy().broadcast_to(b.shape)
+    out = a.script.new(np.ascontiguousarray(a.array @ b.array))
+    a.script.statements.append(Statement("product", "outer", out, (a, b)))
+    return out
+
+
+def product_task(statement: Statement) -> Task:
+    """The kernel for a stack of products. Only its tile is fixed: all sizes are in the table."""
+    c, (a, b) = statement.out, statement.args
+    (count, m, k), n = a.shape, b.shape[2]
+    per_vector = lanes(c.dtype.itemsize)
+    if statement.function == "dots":
+        rows, columns = DOT_TILE
+        depth, b_step, tile = k, b.steps[2], "dot_tile("
+    else:
+        needed = math.ceil(n / per_vector)
+        vectors = math.ceil(needed / math.ceil(needed / (REGISTERS // 8)))
+        rows, columns = (6 if 8 * vectors >= REGISTERS else 8), vectors * per_vector
+        depth, b_step = math.ceil(k / math.ceil(k / DEPTH)), b.steps[1]
+        tile = f"outer_tile({rows}, {vectors}, {n % columns != 0}, "
+
+    body = [
+        "for s in range(count):",
+        "    for start in range(0, k, depth):",
+        f"        for j in range(0, n, {columns}):",
+        f"            for i in range(0, m, {rows}):",
+        f"                {tile}m - i, n - j, min(depth, k - start), start > 0,",
+        "                    shifted(a, s * a_next + i * a_row + start * a_column), a_row, a_column,",
+        "                    shifted(b, s * b_next + start * b_row + j * b_column), b_step,",
+        "                    shifted(c, s * c_next + i * c_row + j), c_row)",
+        "return False",
+    ]
+    numbers = {"count": count, "m": m, "n": n, "k": k, "depth": depth, "b_step": b_step}
+    for name, x in zip("abc", (a, b, c)):
+        numbers |= dict(zip((f"{name}_next", f"{name}_row", f"{name}_column"), x.steps))
+
+    if count > 1:
+        axis, unit, steps = "count", 1, (a.steps[0], b.steps[0], c.steps[0])
+    elif m >= n or n <= columns:
+        axis, unit, steps = "m", 1, (a.steps[1], 0, c.steps[1])
+    else:
+        axis, unit, steps = "n", columns, (0, b.steps[2], 1)
+    tables = [
+        [
+            *(numbers | {axis: length}).values(),
+            *(address(x, start * step) for x, step in zip((a, b, c), steps)),
+        ]
+        for start, length in shares(numbers[axis], _work(a, b), unit)
+    ]
+    return Task(kernel_source(list(numbers), dict.fromkeys("abc", c.dtype.name), body), tables)

@@ -1,0 +1,230 @@
+"""Write a step as straight-line NumPy: the program that you would derive by hand."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_ann.compiler.graph import Graph, Node
+from tinygrad_ann.engine.backward import ignore_unused
+from tinygrad_ann.engine.values import PYTHON_NUMBERS, Value, has_nan
+from tinygrad_ann.optim import Optimizer
+
+INFIX = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@"},
+    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+    **{"equal": "==", "not_equal": "!="},
+}
+LONGEST_INLINE = 60
+
+
+class PythonProgram:
+    """Call it with the tape's inputs. It updates the weights, and returns [loss, *outputs].
+
+    If the loss is not finite it changes nothing, and returns None.
+    """
+
+    def __init__(self, graph: Graph, optimizer: Optimizer) -> None:
+        writer = _Writer(graph)
+        self.source = writer.source()
+        self._inputs = [(node.position, _converter(node)) for node in writer.inputs]
+        update = partial(eager_update, optimizer, list(graph.gradients))
+        namespace = {**writer.namespace, "np": np, "isfinite": math.isfinite, "update": update}
+        exec(self.source, namespace)
+        self._step: Any = namespace["step"]
+
+    @np.errstate(all="ignore")
+    def __call__(self, inputs: list[Value]) -> list[Value] | None:
+        arguments = [convert(inputs[i]) if convert else inputs[i] for i, convert in self._inputs]
+        results: list[Value] | None = self._step(*arguments)
+        return results
+
+
+def eager_update(optimizer: Optimizer, indices: list[int], *gradients: Value) -> None:
+    """Let the optimiser take its usual step, with these gradients."""
+    for i, gradient in zip(indices, gradients):
+        optimizer.params[i]._grad, optimizer.params[i]._grad_shared = gradient, True
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def plain_call(node: Node) -> Callable[..., Value]:
+    """A function of plain values that computes `node`, and holds no reference to it."""
+    assert node.op is not None
+    op, options, shape, dtype = node.op, node.options, node.sample.shape, node.sample.dtype
+
+    def call(*values: Value) -> Value:
+        result = op.forward(list(values), **options) if op.variadic else op.forward(*values, **options)
+        if np.shape(result) != shape:
+            raise ValueError(
+                f"{op} returned shape {np.shape(result)}, and {shape} before. An operation whose "
+                "shape depends on its inputs' values cannot be compiled: run this step eagerly."
+            )
+        return np.array(result, dtype)[()]
+
+    return call
+
+
+def _converter(node: Node) -> Any:
+    """What gives a Python number the precision that it has in the graph."""
+    return type(node.sample) if isinstance(node.sample, np.generic) else None
+
+
+def _ignore_unused(part: Value, grad: Value) -> Value:
+    return ignore_unused(part, grad) if has_nan(part) else part
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.forward, self.backward = graph.needed()
+        nodes = self.forward + self.backward
+        self.results = [graph.loss, *graph.outputs, *graph.leaves.values()]
+        self.users: dict[Node, list[Node]] = defaultdict(list)
+        for node in nodes:
+            for arg in node.args:
+                self.users[arg].append(node)
+        self.inputs = [node for node in self.users if node.position is not None]
+        self.inputs += [n for n in {*self.results} if n.position is not None and n not in self.users]
+        self.namespace: dict[str, Any] = {}
+        self.counts: Counter[str] = Counter()
+        self.names: dict[Node, str] = {}  # the variables
+        self.inlined: dict[Node, str] = {}
+        self.unwritten = Counter(arg for node in nodes for arg in node.args) + Counter(self.results)
+
+        # Every name is made up here, so no text of the user's can become code.
+        for node in self.inputs:
+            ndim = np.ndim(node.sample)
+            letters = "pbw" if node in graph.leaves else "cxx"
+            self.names[node] = self._fresh(letters[min(ndim, 2)])
+        self.names.setdefault(graph.loss, "loss")
+        for node in self.forward:
+            if node not in self.names:
+                self.names[node] = self._fresh(_letter(node))
+        for node, gradient in graph.gradient_of.items():
+            if gradient.op is not None and node in self.names:
+                self.names.setdefault(gradient, f"d_{self.names[node]}")
+
+    def _fresh(self, stem: str) -> str:
+        self.counts[stem] += 1
+        return f"{stem}{self.counts[stem]}"
+
+    def _bind(self, stem: str, value: Any) -> str:
+        name = self._fresh(stem)
+        self.namespace[name] = value
+        return name
+
+    def source(self) -> str:
+        graph, loss = self.graph, self.names[self.graph.loss]
+        gradients = ", ".join(self._text(gradient) for _, gradient in graph.gradients.values())
+        lines = [
+            '"""One training step. d_x is the gradient of the loss with respect to x."""',
+            *self._statements(self.forward),
+            f"if not isfinite({loss}{'.item()' if graph.loss.sample.ndim else ''}):",
+            "    return None",
+            *self._statements(self.backward),
+            "",
+            "# the optimiser's step",
+            f"update({gradients})",
+            f"return [{', '.join(self._text(node) for node in [graph.loss, *graph.outputs])}]",
+        ]
+        arguments = ", ".join(self.names[node] for node in self.inputs)
+        body = "".join(f"    {line}\n" if line else "\n" for line in lines)
+        return f"def step({arguments}):\n{body}"
+
+    def _statements(self, nodes: list[Node]) -> list[str]:
+        lines, section = [], None
+        for node in nodes:
+            expression = self._expression(node)
+            once = self.unwritten[node] == 1 and not node.opaque
+            if node not in self.names and once and len(expression) <= LONGEST_INLINE:
+                self.inlined[node] = expression
+                continue
+            if node.section != section:
+                section = node.section
+                lines += ["", "# " + repr(section.replace(" ", ": ", 1))[1:-1]]
+            self._mark_written(node)
+            name = self.names.get(node) or self.names.setdefault(node, self._fresh("t"))
+            lines.append(f"{name} = {self._in_place(node) or expression}  # {node.sample.shape}")
+        return lines
+
+    def _mark_written(self, node: Node) -> None:
+        for arg in node.args:
+            self.unwritten[arg] -= 1
+            if arg in self.inlined:
+                self._mark_written(arg)
+
+    def _in_place(self, node: Node) -> str | None:
+        """Write over an operand's memory, if nothing will look at it again."""
+        ufunc = node.op and node.op.forward
+        if node.opaque or not isinstance(ufunc, np.ufunc) or ufunc.signature or not node.sample.ndim:
+            return None
+        for arg in node.args:
+            if arg in self.names and not self.unwritten[arg] and _is_new_array(arg):
+                fits = (arg.sample.shape, arg.sample.dtype) == (node.sample.shape, node.sample.dtype)
+                if fits and all(map(_is_new_array, self.users[arg])):  # no view of it lives on
+                    operands = ", ".join(map(self._text, node.args))
+                    return f"np.{ufunc.__name__}({operands}, out={self.names[arg]})"
+        return None
+
+    def _text(self, node: Node) -> str:
+        if node.is_constant and node not in self.names:
+            if type(node.sample) in PYTHON_NUMBERS:
+                return self._literal(node.sample)
+            self.names[node] = self._bind("constant", node.sample)
+        return self.names.get(node) or self.inlined[node]
+
+    def _tight(self, node: Node) -> str:
+        text = self._text(node)
+        is_infix = node in self.inlined and str(node.op) in (*INFIX, "linear")
+        return f"({text})" if is_infix or text.startswith("-") else text
+
+    def _literal(self, value: Any) -> str:
+        if isinstance(value, np.dtype):
+            return f"np.dtype({value.name!r})"
+        if type(value) is tuple:
+            return f"({', '.join(map(self._literal, value))}{',' * (len(value) == 1)})"
+        if value is None or (type(value) in PYTHON_NUMBERS and math.isfinite(value)):
+            return repr(value)
+        return self._bind("option", value)
+
+    def _expression(self, node: Node) -> str:
+        assert node.op is not None
+        op, texts = node.op, [self._text(arg) for arg in node.args]
+        if node.opaque:
+            return f"{self._bind('call', plain_call(node))}({', '.join(texts)})"
+        if op.name in INFIX:
+            return f" {INFIX[op.name]} ".join(map(self._tight, node.args))
+        if op.name == "negative":
+            return f"-{self._tight(node.args[0])}"
+        if op.name == "linear":
+            x, weight, bias = map(self._tight, node.args)
+            return f"{x} @ {weight} + {bias}"
+        if op.name == "transpose" and node.options["axes"] == (1, 0):
+            return f"{self._tight(node.args[0])}.T"
+        forward = _ignore_unused if op.apply is ignore_unused else op.forward
+        name = op.name
+        if not name.isidentifier() or self.namespace.setdefault(name, forward) is not forward:
+            name = self._bind("call", forward)
+        arguments = [f"[{', '.join(texts)}]"] if op.variadic else texts
+        arguments += [f"{key}={self._literal(value)}" for key, value in node.options.items()]
+        return f"{name}({', '.join(arguments)})"
+
+
+def _letter(node: Node) -> str:
+    """By custom, z is a layer's weighted sum and h what its activation makes of that."""
+    assert node.op is not None
+    if node.op.name == "linear" or node.op.name.startswith("conv"):
+        return "z"
+    return "h" if node.op.apply.__module__.endswith("activations") else "t"
+
+
+def _is_new_array(node: Node) -> bool:
+    if node.op is None or node.opaque:
+        return False
+    return isinstance(node.op.forward, np.ufunc) or node.op.name == "linear"

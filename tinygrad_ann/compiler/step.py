@@ -1,0 +1,198 @@
+"""Make a training step that runs as a compiled program whenever that gives the eager result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, Literal, TypeAlias
+
+from tinygrad_ann.compiler.graph import Graph, build
+from tinygrad_ann.compiler.python import PythonProgram
+from tinygrad_ann.compiler.tape import Event, Pending, Run, is_built_in
+from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.random import generator
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.extras import require
+from tinygrad_ann.optim import LBFGS, Optimizer
+
+Backend: TypeAlias = Literal["numpy", "numba"]
+
+# Each new path, shape or setting costs a compilation. Beyond this many, new ones run eagerly.
+MOST_PROGRAMS = 12
+
+
+@dataclass
+class Compiled:
+    """A program, and what its caller needs to know about it."""
+
+    program: Any
+    bystanders: list[int]
+    draws: bool  # whether it may use the random generator
+    built_in: bool  # whether it calls no code of the user's
+
+
+class Step:
+    """What `compile` returns. Call it with a batch to update the weights and get the loss.
+
+    `source` is the text of the latest program. `fallback` is None if the latest call was covered
+    by a program, and otherwise says why it ran eagerly.
+    """
+
+    def __init__(
+        self, loss_fn: Callable[..., Tensor], optimizer: Optimizer, backend: Backend | None = None
+    ) -> None:
+        if not callable(loss_fn) or not isinstance(optimizer, Optimizer):
+            raise TypeError(
+                "compile needs a function that returns the loss, then an optimiser: "
+                "compile(lambda x, y: loss(model(x), y), optimizer)."
+            )
+        if backend not in (None, "numpy", "numba"):
+            raise ValueError(f"backend must be 'numpy', 'numba' or None, not {backend!r}.")
+        self.loss_fn, self.optimizer = loss_fn, optimizer
+        self.backend = backend or ("numba" if find_spec("numba") else "numpy")
+        self.fallback: str | None = None
+        self.stop_on_non_finite = False  # if set, such a loss makes no update, and is kept here:
+        self.failed_loss: Tensor | None = None
+        self.latest: Compiled | None = None
+        self._tapes = Event()
+        self._budget = MOST_PROGRAMS
+        self._positions = {p: i for i, p in enumerate(optimizer.params)}
+        self._weights = None
+        if self.backend == "numba":
+            require("numba", "fast")
+            from tinygrad_ann.compiler.native.weights import Weights
+
+            self._weights = Weights(optimizer)
+
+    @property
+    def source(self) -> str:
+        """The program, as Python."""
+        if self.latest is None:
+            why = f"the loss runs eagerly, as {self.fallback}" if self.fallback else "call it once"
+            raise RuntimeError(f"This step has no program yet: {why}.")
+        source: str = self.latest.program.source
+        return source
+
+    def __repr__(self) -> str:
+        state = f"eager, as {self.fallback}" if self.fallback else "compiled"
+        return f"<{self.backend} step: {state if self.latest or self.fallback else 'not yet called'}>"
+
+    def __call__(self, *batch: Any, **keywords: Any) -> float:
+        """Compute `loss_fn(*batch)`, update the weights once, and return that loss."""
+        if isinstance(self.optimizer, LBFGS):
+            self.fallback = "L-BFGS decides how often to evaluate the loss"
+            first = self.optimizer.step(lambda: self.loss_fn(*batch, **keywords))
+            self.optimizer.zero_grad()
+            return float(first.item())
+
+        run, loss = self._follow(batch, keywords)
+        try:
+            value = None if run.reason else self._run_program(run, loss)
+        except BaseException:
+            run.deliver({})
+            raise
+        self.fallback = run.reason or None
+        return self._eager_step(loss) if value is None else value
+
+    def _follow(self, batch: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Run, Any]:
+        """Run the user's function along the tape."""
+        self.optimizer.zero_grad()
+        if self._weights is not None:
+            self._weights.claim()
+        run = Run(self._tapes, self._positions, may_branch=self._budget > 0)
+        token = MODE.set((*MODE.get()[:2], run))
+        try:
+            loss = self.loss_fn(*batch, **keywords)
+        except BaseException:
+            run.go_eager("it raised an error")
+            raise
+        finally:
+            MODE.reset(token)
+        self._budget -= run.branched
+
+        if type(loss) is not Pending or not loss._requires_grad or math.prod(loss.shape) != 1:
+            run.go_eager("its result is not a single number computed from the weights")
+        elif any(x._requires_grad != known[3] for x, known in run.tensors.items()):
+            run.go_eager("it freezes or thaws a tensor after using it")
+        elif self._weights is not None and not self._weights.are_claimed():
+            run.go_eager("it uses a weight's .data, through which the weight can change")
+        return run, loss
+
+    def _run_program(self, run: Run, loss: Pending) -> float | None:
+        """Finish the step by a program. Return None, having gone eager, if that cannot be done."""
+        optimizer, slot = self.optimizer, loss._event.slot
+        escaped = run.escaped()
+        escaped.remove(slot)
+        key = (slot, *escaped, None, *(run.tensors.get(x, (-1,))[0] for x in run.assigned))
+        if self._weights is not None:
+            key += self._weights.formula()
+        compiled = run.at.programs.get(key)
+        if compiled is None:
+            if not run.branched and self._budget <= 0:
+                run.go_eager("it has needed too many different programs")
+                return None
+            self._budget -= not run.branched
+            graph = build(run, slot, escaped, optimizer.max_grad_norm)
+            compiled = run.at.programs[key] = self._compile(graph, run)
+        self.latest = compiled
+
+        if run.computed:  # the values have been computed once, in order to record the tape
+            if not compiled.built_in:
+                run.go_eager("")  # a user's operation must not run twice
+                return None
+            generator().bit_generator.state = run.random_state
+        before = generator().bit_generator.state if compiled.draws else None
+        results = compiled.program(run.inputs)
+        if results is None:
+            if before is not None and not run.computed:
+                generator().bit_generator.state = before
+            run.go_eager("the loss is not finite, or a check on values needed a closer look")
+            return None
+
+        for position, grad in zip(compiled.bystanders, results[1 + len(escaped) :]):
+            leaf = run.owners[position]
+            leaf._grad, leaf._grad_shared = grad if leaf._grad is None else leaf._grad + grad, True
+        run.deliver(dict(zip((slot, *escaped), results)))
+        return float(results[0].item())
+
+    def _compile(self, graph: Graph, run: Run) -> Compiled:
+        program = None
+        if self._weights is not None:
+            from tinygrad_ann.compiler.native.program import native_program
+
+            program = native_program(graph, self._weights)
+        return Compiled(
+            program or PythonProgram(graph, self.optimizer),
+            graph.bystanders,
+            draws=any(node.opaque for node in graph.forward),
+            built_in=all(is_built_in(event.key[0]) for event, _, _ in run.path),
+        )
+
+    def _eager_step(self, loss: Any) -> float:
+        if not isinstance(loss, Tensor):
+            raise TypeError(
+                f"The loss function must return a Tensor, not a {type(loss).__name__}: compute it "
+                "with Tensor operations, without .item() or .numpy()."
+            )
+        loss.backward()
+        value = float(loss.item())
+        if self.stop_on_non_finite and not math.isfinite(value):
+            self.failed_loss = loss
+        else:
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return value
+
+
+def compile(
+    loss_fn: Callable[..., Tensor], optimizer: Optimizer, backend: Backend | None = None
+) -> Step:
+    """Return `step`, where `step(*batch)` does one whole update and returns the loss as a float.
+
+    It does what `zero_grad()`, `loss_fn(*batch).backward()` and `optimizer.step()` would, only
+    faster. `loss_fn` still runs on every call, so it may use any Python. `backend` is "numpy", or
+    "numba", which is the default if that is installed.
+    """
+    return Step(loss_fn, optimizer, backend)
