@@ -16,13 +16,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Array, Value
+from tinygrad_ann.engine.values import Array, Value, aligned_zeros
 
 SMALL = 2**14  # beyond this many elements, joining costs more than it saves
 CAPACITY = 2**15  # a block of this many elements, and its temporaries, stay in the cache
 LARGE = 2**22  # bytes in a parameter, beyond which it is updated in slices
 SLICE = 2**18  # bytes in a slice
-CACHE_LINE = 64
 
 
 class Block:
@@ -93,7 +92,9 @@ def lay_out(params: Sequence[Tensor], n_states: int, together: bool) -> list[Blo
     for group in groups:
         members = [params[i] for i in group]
         size, dtype = sum(p.size for p in members), members[0].dtype
-        blocks.append(Block(members, group, [_aligned_zeros(size, dtype) for _ in range(n_states)]))
+        blocks.append(
+            Block(members, group, [aligned_zeros((size,), dtype) for _ in range(n_states)])
+        )
     return blocks
 
 
@@ -106,10 +107,3 @@ def in_slices(update: Callable[..., Array], w: Array, g: Array, state: Sequence[
         cut = slice(start, start + length)
         out[cut] = update(w[cut], g[cut], [array[cut] for array in state])
     return new
-
-
-def _aligned_zeros(size: int, dtype: np.dtype[Any]) -> Array:
-    """Zeros that start on a cache line, which makes a pass over them a fifth faster."""
-    spare = np.zeros(size + CACHE_LINE // dtype.itemsize, dtype)
-    start = -spare.ctypes.data % CACHE_LINE // dtype.itemsize
-    return spare[start : start + size]

@@ -29,10 +29,6 @@ from tinygrad_ann.optim.settings import (
 # State that decays is set to zero before it turns subnormal, which slows some processors greatly.
 FLUSH_EVERY = 64
 
-# Every step frees and allocates the same large arrays, and glibc would hand their pages back to
-# the system each time. It stops doing that once it has seen a larger block freed, such as this.
-np.empty(2**24, np.uint8)
-
 
 def negligible(dtype: np.dtype[Any]) -> float:
     """The size below which an optimiser's state is rounded to zero."""
