@@ -267,6 +267,23 @@ def test_a_constant_tensor_can_fill_a_border_and_get_a_gradient():
     assert (x.tolist(), fill) == ([1, 1], 3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_arrays_give_what_numpy_gives(dtype):
+    x = np.random.default_rng(0).normal(size=(1000, 10)).astype(dtype)
+    assert_allclose(tg.softmax(x), special.softmax(x, -1), rtol=1e-5)
+    assert_allclose(gradient(lambda bias: (x + bias) ** 2, x[0] * 0), 2 * x.sum(0), rtol=1e-3)
+    mask = x > 0
+    x[:3] = np.array([[np.nan], [np.inf], [-np.inf]])
+    assert_array_equal(tg.relu(x), np.maximum(x, 0), strict=True)
+    for a, b in [(x, 0), (0, x), (x[:, :1], 0), (x[::-1], 1)]:
+        assert_array_equal(tg.where(mask, a, b), np.where(mask, a, b), strict=True)
+
+
+def test_clip_hands_out_the_whole_gradient_at_every_tie():
+    x, low, high = np.indices((3, 3, 3)).astype(float)
+    assert_array_equal(sum(gradients_of(tg.clip, x, low, high)), np.ones((3, 3, 3)))
+
+
 def test_a_large_einsum_agrees_with_matmul():
     a, b = np.random.default_rng(0).normal(size=(2, 3, 40, 40))
     ours = gradients_of(lambda a, b: tg.sin(tg.einsum("bij,bjk", a, b)), a, b)

@@ -16,7 +16,7 @@ import numpy as np
 from tinygrad_ann import ops
 from tinygrad_ann.calculus.sweeps import pull_back, push_forward, span, variable
 from tinygrad_ann.calculus.trees import Tree, leaves, rebuild
-from tinygrad_ann.engine.mode import MODE, using
+from tinygrad_ann.engine.mode import MODE, is_recording, using
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Operand, as_array, as_value
@@ -31,36 +31,35 @@ class Call:
     def __init__(
         self, f: Function, argnums: Argnums, args: Sequence[Any], keywords: dict[str, Any]
     ) -> None:
-        recording, _, tracer = MODE.get()
+        recording = is_recording()
         positions = _positions(argnums, len(args))
         chosen = tuple(args[i] for i in positions)
         self.arguments = chosen if isinstance(argnums, Sequence) else chosen[0]
-        with using(recording=True):
+        with using(recording=True, tracer=None):  # a sweep needs real nodes, even when compiling
             self.inputs = [variable(x) for x in leaves(chosen)]
             replaced = dict(zip(positions, rebuild(chosen, iter(self.inputs))))
             self.result = f(*(replaced.get(i, x) for i, x in enumerate(args)), **keywords)
         self.outputs = [_output(y) for y in leaves(self.result)]
         self.within, others = span(self.inputs, self.outputs)
 
-        self.traced = tracer is not None  # values are not known yet, so all must stay Tensors
         self.in_a_graph = recording and bool(others)
         given = leaves((*args, *keywords.values())) if recording and not others else ()
         self.gives_tensors = self.in_a_graph or any(isinstance(x, Tensor) for x in given)
 
     def pull_back(self, gradients: Iterable[tuple[Operand, Operand]]) -> list[Operand]:
         """The gradient of each input, given those of some outputs."""
-        found = pull_back(gradients, self.inputs, self.within, self.in_a_graph or self.traced)
+        found = pull_back(gradients, self.inputs, self.within, self.in_a_graph)
         return list(map(_or_zeros, found, self.inputs))
 
     def push_forward(self, tangents: Iterable[tuple[Tensor, Operand]]) -> list[Operand]:
         """The tangent of each output, given those of some inputs."""
-        found = push_forward(tangents, self.outputs, self.within, self.in_a_graph or self.traced)
+        found = push_forward(tangents, self.outputs, self.within, self.in_a_graph)
         return list(map(_or_zeros, found, self.outputs))
 
     def hand_over(self, like: Tree, results: Sequence[Operand], seeds: Sequence[Any] = ()) -> Tree:
         """The results nested as `like` is, as Tensors or as plain values of their own."""
-        seeds = [seed for seed in seeds if isinstance(seed, Tensor)] if MODE.get()[0] else []
-        if not (self.gives_tensors or self.traced or seeds):
+        seeds = [seed for seed in seeds if isinstance(seed, Tensor)] if is_recording() else []
+        if not (self.gives_tensors or seeds):
             return rebuild(like, (as_value(value_of(x)) for x in results))
         tensors = (x if isinstance(x, Tensor) else Tensor(x) for x in results)
         if self.in_a_graph or any(seed.requires_grad for seed in seeds):

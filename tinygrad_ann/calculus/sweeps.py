@@ -103,7 +103,7 @@ def pull_back(
     root, seed = pairs[0]
     if len(pairs) > 1:
         outputs, seed = zip(*pairs)
-        with using(recording=True):
+        with using(recording=True, tracer=None):
             root = _bundle(*outputs)
     found: dict[Tensor, Operand] = dict.fromkeys(inputs)
     for node, grad in backpropagate(root, seed, within, differentiable):
@@ -162,7 +162,7 @@ def _by_transposing(
 ) -> Operand:
     """A rule computes Jᵀg, which is linear in g. Pulling a tangent back through it gives J·t."""
     pairs = []
-    with using(recording=True):
+    with using(recording=True, tracer=None):
         g = variable(np.ones(node.shape, node.dtype))
         for position, tangent in moving.items():
             part = contribution(node, position, g, output, inputs)
