@@ -19,7 +19,7 @@ from tinygrad_ann.engine.mode import Scope, using
 from tinygrad_ann.engine.primitive import Primitive, constant, primitive
 from tinygrad_ann.engine.random import generator, using_generator
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Value
+from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Value, as_constant, without_drift
 from tinygrad_ann.ops.shapes import astype
 from tinygrad_ann.optim.clipping import clip_factor
 
@@ -135,8 +135,12 @@ class _Builder:
         return tensor
 
     def apply(self, op: Primitive, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
-        args = (self.node_of[x] if isinstance(x, Tensor) else Node(x) for x in inputs)
-        return self.stand_in(self._add(op, tuple(args), options))
+        return self.stand_in(self._add(op, tuple(map(self._node, inputs)), options))
+
+    def _node(self, x: Operand) -> Node:
+        if isinstance(x, Tensor):
+            return self.node_of.get(x) or Node(x._value)
+        return Node(x if type(x) in PYTHON_NUMBERS else as_constant(x, keep=False))
 
     def assign(self, tensor: Tensor, value: Any) -> None:
         raise RuntimeError("A derivative rule must not assign to a tensor.")
@@ -151,10 +155,15 @@ class _Builder:
         result = op.forward(samples, **options) if op.variadic else op.forward(*samples, **options)
         node = Node(np.asarray(result)[()], op, args, options, section=self.section)
         node.opaque = generator().bit_generator.state != before
-        if not node.opaque:
-            node = self._known[known_as] = _simplified(node)
-        if node.args is args:
+        if node.opaque or (simpler := _simplified(node)) is node:
             self.nodes.append(node)
+        else:
+            node = simpler
+        narrow = node.sample if "dtype" in options else without_drift(node.sample, samples)
+        if narrow is not node.sample:
+            node = self._add(_ASTYPE, (node,), {"dtype": narrow.dtype})
+        if not node.opaque:
+            self._known[known_as] = node
         return node
 
     def replay(self, event: Event, scope: Scope) -> None:
@@ -163,11 +172,9 @@ class _Builder:
         real = self.run.computed[event.slot]
         self.section = f"forward {self._describe(scope)}"
         inputs = tuple(self._operand(operand, event) for operand in operands)
-        args = tuple(self.node_of[x] if isinstance(x, Tensor) else Node(x) for x in inputs)
+        args = tuple(map(self._node, inputs))
         if is_built_in(op):
             node = self._add(op, args, options)
-            if node.sample.dtype != real.dtype:  # the engine undid a widening
-                node = self._add(_ASTYPE, (node,), {"dtype": real.dtype})
         else:
             node = self._add_opaque(op, args, options, real._value)
             rules = [partial(self._opaque_rule, node, i) for i in range(len(inputs))]

@@ -29,6 +29,8 @@ class PythonProgram:
     If the loss is not finite it changes nothing, and returns None.
     """
 
+    repeatable = False
+
     def __init__(self, graph: Graph, optimizer: Optimizer) -> None:
         writer = _Writer(graph)
         self.source = writer.source()

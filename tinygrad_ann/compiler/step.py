@@ -7,13 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal, TypeAlias
+from weakref import WeakKeyDictionary, proxy
 
 from tinygrad_ann.compiler.graph import Graph, build
+from tinygrad_ann.compiler.native.weights import Weights
 from tinygrad_ann.compiler.python import PythonProgram
 from tinygrad_ann.compiler.tape import Event, Pending, Run, is_built_in
 from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.primitive import constant
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import Array
 from tinygrad_ann.extras import require
 from tinygrad_ann.optim import LBFGS, Optimizer
 
@@ -31,6 +35,18 @@ class Compiled:
     bystanders: list[int]
     draws: bool  # whether it may use the random generator
     built_in: bool  # whether it calls no code of the user's
+
+
+# Programs suit any function that follows their tape, so the steps of one optimiser share them.
+_shelves: WeakKeyDictionary[Optimizer, dict[str, Any]] = WeakKeyDictionary()
+
+
+def _shelf(optimizer: Optimizer, backend: str) -> tuple[Event, Weights | None]:
+    shelves = _shelves.setdefault(optimizer, {})
+    if backend not in shelves or shelves[backend][0].count_programs() > MOST_PROGRAMS:
+        shelves[backend] = Event(), Weights(proxy(optimizer)) if backend == "numba" else None
+    shelf: tuple[Event, Weights | None] = shelves[backend]
+    return shelf
 
 
 class Step:
@@ -56,15 +72,11 @@ class Step:
         self.stop_on_non_finite = False  # if set, such a loss makes no update, and is kept here:
         self.failed_loss: Tensor | None = None
         self.latest: Compiled | None = None
-        self._tapes = Event()
         self._budget = MOST_PROGRAMS
         self._positions = {p: i for i, p in enumerate(optimizer.params)}
-        self._weights = None
         if self.backend == "numba":
             require("numba", "fast")
-            from tinygrad_ann.compiler.native.weights import Weights
-
-            self._weights = Weights(optimizer)
+        self._tapes, self._weights = _shelf(optimizer, self.backend)
 
     @property
     def source(self) -> str:
@@ -96,6 +108,38 @@ class Step:
         self.fallback = run.reason or None
         return self._eager_step(loss) if value is None else value
 
+    def repeater(self, example: Array) -> Callable[[Array], Array] | None:
+        """A function that takes a step for each row of an array, with no Python in between.
+
+        This skips `loss_fn`, so only `fit` uses it, on a function that is wholly the library's.
+        The function stops before a step that fails, and returns the losses up to there. There is
+        none if the program for `loss_fn(example)` needs Python.
+        """
+        rows = constant(example)
+        random_state = generator().bit_generator.state
+        run, loss = self._follow((rows,), {})
+        compiled = None if run.reason else self._program_for(run, loss)[0]
+        buffers = {run.tensors[x][0]: x for x in run.assigned if x in run.tensors}
+        run.deliver({})
+        generator().bit_generator.state = random_state
+        weights, position = self._weights, run.tensors[rows][0]
+        if compiled is None or weights is None or not compiled.program.repeatable:
+            return None
+        # Holding on to a weight's array would make it move house at every call.
+        trained = {i for i, tensor in run.owners.items() if tensor._requires_grad}
+        inputs = [None if i in trained else value for i, value in enumerate(run.inputs)]
+
+        def repeat(many: Array) -> Array:
+            weights.claim()
+            for i, buffer in buffers.items():
+                inputs[i] = buffer._value
+            losses: Array = compiled.program.repeat(inputs, position, many)
+            for i, buffer in buffers.items():
+                buffer._assign(inputs[i])
+            return losses
+
+        return repeat
+
     def _follow(self, batch: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Run, Any]:
         """Run the user's function along the tape."""
         self.optimizer.zero_grad()
@@ -120,8 +164,8 @@ class Step:
             run.go_eager("it uses a weight's .data, through which the weight can change")
         return run, loss
 
-    def _run_program(self, run: Run, loss: Pending) -> float | None:
-        """Finish the step by a program. Return None, having gone eager, if that cannot be done."""
+    def _program_for(self, run: Run, loss: Pending) -> tuple[Compiled | None, list[int]]:
+        """The program for the tape that `run` followed, and the slots of its results."""
         optimizer, slot = self.optimizer, loss._event.slot
         escaped = run.escaped()
         escaped.remove(slot)
@@ -132,12 +176,18 @@ class Step:
         if compiled is None:
             if not run.branched and self._budget <= 0:
                 run.go_eager("it has needed too many different programs")
-                return None
+                return None, []
             self._budget -= not run.branched
             graph = build(run, slot, escaped, optimizer.max_grad_norm)
             compiled = run.at.programs[key] = self._compile(graph, run)
         self.latest = compiled
+        return compiled, [slot, *escaped]
 
+    def _run_program(self, run: Run, loss: Pending) -> float | None:
+        """Finish the step by a program. Return None, having gone eager, if that cannot be done."""
+        compiled, slots = self._program_for(run, loss)
+        if compiled is None:
+            return None
         if run.computed:  # the values have been computed once, in order to record the tape
             if not compiled.built_in:
                 run.go_eager("")  # a user's operation must not run twice
@@ -151,10 +201,10 @@ class Step:
             run.go_eager("the loss is not finite, or a check on values needed a closer look")
             return None
 
-        for position, grad in zip(compiled.bystanders, results[1 + len(escaped) :]):
+        for position, grad in zip(compiled.bystanders, results[len(slots) :]):
             leaf = run.owners[position]
             leaf._grad, leaf._grad_shared = grad if leaf._grad is None else leaf._grad + grad, True
-        run.deliver(dict(zip((slot, *escaped), results)))
+        run.deliver(dict(zip(slots, results)))
         return float(results[0].item())
 
     def _compile(self, graph: Graph, run: Run) -> Compiled:
@@ -164,7 +214,7 @@ class Step:
 
             program = native_program(graph, self._weights)
         return Compiled(
-            program or PythonProgram(graph, self.optimizer),
+            program or PythonProgram(graph, proxy(self.optimizer)),
             graph.bystanders,
             draws=any(node.opaque for node in graph.forward),
             built_in=all(is_built_in(event.key[0]) for event, _, _ in run.path),

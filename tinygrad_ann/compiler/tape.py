@@ -48,6 +48,13 @@ class Event:
     successors: list[Event] = field(default_factory=list)
     programs: dict[Any, Any] = field(default_factory=dict)  # for tapes that end here
 
+    def count_programs(self) -> int:
+        """How many programs there are for the tapes through this event."""
+        events = [self]
+        for event in events:
+            events += event.successors
+        return sum(len(event.programs) for event in events)
+
 
 class Pending(Tensor):
     """A tensor whose value has not been computed. It turns into a plain Tensor when it is."""

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.compiler.step import Backend
 from tinygrad_ann.data.batching import DEFAULT_BATCH_SIZE
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.nn import Module
 from tinygrad_ann.optim import LBFGS, Adam, Optimizer, Schedule
 from tinygrad_ann.training.archive import FilePath
+from tinygrad_ann.training.compiled import CompiledTrainer
 from tinygrad_ann.training.conditions import Model, held_interrupts, suitable_threads, training_mode
 from tinygrad_ann.training.evaluation import Loss, Validator
 from tinygrad_ann.training.history import History, Progress, progress_bar
@@ -39,6 +41,7 @@ def fit(
     min_delta: float = 0.0,
     checkpoint: FilePath | None = None,
     progress: bool = True,
+    compile: bool | Backend = False,
 ) -> History:
     """Train `model` so that `loss(model(x), y)` falls, and return the `History` of the epochs.
 
@@ -55,6 +58,7 @@ def fit(
     - `checkpoint`: a file that is saved after each epoch. If it exists, the run resumes from it,
       and `epochs` counts the epochs that it has already had.
     - `progress`: show a bar, in a terminal or a notebook.
+    - `compile`: run the steps as `tg.compile` would. It may also name the back end.
 
     Ctrl-C finishes the current step and then raises KeyboardInterrupt. A loss that is not finite
     raises FloatingPointError, with what `diagnose` finds.
@@ -69,9 +73,12 @@ def fit(
     _check_early_stopping(model, validation, patience, min_delta)
     if shuffle:
         inputs.ready_for_shuffling()
-    trainer = Trainer(
-        model, loss, optimizer, inputs, targets, batch_size, shuffle, schedule, transform
-    )
+    job = (model, loss, optimizer, inputs, targets, batch_size, shuffle, schedule, transform)
+    if compile and not isinstance(optimizer, LBFGS):
+        backend = None if compile is True else compile
+        trainer: Trainer = CompiledTrainer(*job, backend=backend, settled=callback is None)
+    else:
+        trainer = Trainer(*job)
     validator = None if validation is None else Validator(model, loss, validation, batch_size)
 
     def wants_to_stop() -> bool:
@@ -108,15 +115,15 @@ def fit(
             schedule.rate(schedule.steps + (epochs - len(history.loss)) * steps)
         bar = stack.enter_context(progress_bar(progress, len(history.loss) * steps, epochs * steps))
 
-        def after_batch() -> None:
+        def after_batches(count: int) -> None:
             if bar is not None:
-                bar.update()
+                bar.update(count)
             check_interrupt()
 
         while not run.is_over(epochs, patience):
             check_interrupt()
             history.lr.append(float(optimizer.lr))
-            history.loss.append(trainer.train(len(history.loss), after_batch))
+            history.loss.append(trainer.train(len(history.loss), after_batches))
             if validator is not None:
                 improved = run.note_validation(*validator(), min_delta)
                 if improved and patience is not None and isinstance(model, Module):

@@ -30,7 +30,7 @@ class Samples:
         if 0 in self.shape:
             raise ValueError(f"{name} is empty: its shape is {self.shape}.")
         # take() beats indexing, but would copy the whole of a strided array for every batch.
-        self._packed = not self.sparse and self.values.flags.c_contiguous
+        self.packed = not self.sparse and self.values.flags.c_contiguous
         if self.values.dtype.kind == "f":
             self._refuse_non_finite(name)
 
@@ -42,13 +42,13 @@ class Samples:
 
         Gathering its scattered rows even once takes several times as long as this copy.
         """
-        by_column = not (self.sparse or self._packed) and self.values.flags.f_contiguous
+        by_column = not (self.sparse or self.packed) and self.values.flags.f_contiguous
         if by_column and self.values.nbytes <= _WORTH_COPYING:
-            self.values, self._packed = np.ascontiguousarray(self.values), True
+            self.values, self.packed = np.ascontiguousarray(self.values), True
 
     def take(self, rows: Array) -> Array:
         """A new array that holds these rows."""
-        return self._dense(self.values.take(rows, 0) if self._packed else self.values[rows])
+        return self._dense(self.values.take(rows, 0) if self.packed else self.values[rows])
 
     def blocks(self, size: int | None = None) -> Iterator[Array]:
         """The rows in order, `size` at a time, for reading only."""

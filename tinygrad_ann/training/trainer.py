@@ -25,6 +25,17 @@ from tinygrad_ann.training.samples import Samples
 Transform: TypeAlias = Callable[[Array, Array, np.random.Generator], tuple[Any, Any]]
 
 
+def batch_loss(model: Model, loss_fn: Loss, x: Tensor, y: Any) -> Tensor:
+    """The loss on one batch, with its graph."""
+    loss = loss_fn(model(x), y)
+    if not isinstance(loss, Tensor):
+        raise TypeError(
+            f"The loss must return a Tensor, not a {type(loss).__name__}: compute it from the "
+            "prediction with Tensor operations, without .item() or .numpy()."
+        )
+    return loss
+
+
 @dataclass
 class Trainer:
     """Everything that an epoch needs."""
@@ -55,7 +66,7 @@ class Trainer:
         state = self.model._state().values() if isinstance(self.model, Module) else ()
         return [tensor for tensor in {*state, *self.optimizer.params} if tensor.ndim > 1]
 
-    def train(self, epochs_done: int, after_batch: Callable[[], None]) -> float:
+    def train(self, epochs_done: int, after_batches: Callable[[int], None]) -> float:
         """Run the next epoch, and return its mean loss per sample."""
         # Rounding depends on how weights lie in memory, and a resumed run's lie row by row.
         for tensor in self._tensors:
@@ -63,26 +74,32 @@ class Trainer:
                 tensor.data = tensor.numpy()
         rows = len(self.inputs)
         order = generator().permutation(rows) if self.shuffle else np.arange(rows)
-        losses = self.run_epoch(order, after_batch)
+        # An overflow that matters ends in a loss that is not finite, which gets a fuller report.
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            losses = self.run_epoch(order, after_batches)
         if not math.isfinite(losses[-1]):
             raise self._divergence(epochs_done, losses)
         if self.schedule is not None and not self.schedule.per_batch:
             self.schedule.step()
         return float((self.batch_sizes / rows) @ losses)
 
-    # An overflow that matters ends in a loss that is not finite, which gets a fuller report.
-    @np.errstate(over="ignore", invalid="ignore", divide="ignore")
-    def run_epoch(self, order: Array, after_batch: Callable[[], None]) -> list[float]:
+    def run_epoch(self, order: Array, after_batches: Callable[[int], None]) -> list[float]:
         """Train on the rows in `order`. Return each batch's loss, up to the first non-finite."""
+        return self.run_batches(order, self.batch_sizes, after_batches)
+
+    def run_batches(
+        self, order: Array, sizes: Array, after_batches: Callable[[int], None]
+    ) -> list[float]:
+        """Take one step after another, on batches of these `sizes`."""
         losses, start = [], 0
-        for size in self.batch_sizes.tolist():
-            losses.append(self.step(*self.batch(order[start : start + size])))
+        for size in sizes.tolist():
+            losses.append(self.step(order[start : start + size]))
             start += size
             if not math.isfinite(losses[-1]):
                 break
             if self.schedule is not None and self.schedule.per_batch:
                 self.schedule.step()
-            after_batch()
+            after_batches(1)
         return losses
 
     def batch(self, rows: Array) -> tuple[Array, Array]:
@@ -97,23 +114,14 @@ class Trainer:
             )
         return as_array(value_of(pair[0])), as_array(value_of(pair[1]))
 
-    def batch_loss(self, x: Tensor, y: Any) -> Tensor:
-        """The loss on one batch, with its graph."""
-        loss = self.loss(self.model(x), y)
-        if not isinstance(loss, Tensor):
-            raise TypeError(
-                f"The loss must return a Tensor, not a {type(loss).__name__}: compute it from the "
-                "prediction with Tensor operations, without .item() or .numpy()."
-            )
-        return loss
-
-    def step(self, x: Array, y: Array) -> float:
+    def step(self, rows: Array) -> float:
         """Update the weights from one batch, unless its loss is not finite. Return that loss."""
+        x, y = self.batch(rows)
         if isinstance(self.optimizer, LBFGS):  # it never moves from a loss that is not finite
-            loss = self.optimizer.step(lambda: self.batch_loss(constant(x), y))
+            loss = self.optimizer.step(lambda: batch_loss(self.model, self.loss, constant(x), y))
         else:
             self.optimizer.zero_grad()
-            loss = self.batch_loss(constant(x), y)
+            loss = batch_loss(self.model, self.loss, constant(x), y)
             loss.backward()
         value: float = loss.item()
         if not math.isfinite(value):

@@ -28,11 +28,6 @@ class Group:
         """The number of elements that it computes."""
         return self.statements[0].out.size
 
-    @property
-    def can_stop(self) -> bool:
-        """Whether the program may end here."""
-        return any(statement.can_stop for statement in self.statements)
-
     def add(self, statement: Statement) -> None:
         """Append a statement."""
         self.statements.append(statement)
@@ -67,38 +62,41 @@ def repeats(symbol: Symbol) -> bool:
     return any(length > 1 and not step for length, step in zip(symbol.shape, symbol.steps))
 
 
-def fuse(statements: Sequence[Statement]) -> list[Group]:
-    """The statements in groups, in an order that gives the same result."""
-    groups: list[Group] = []
-    for statement in _without_dead(statements):
-        _group_for(statement, groups).add(statement)
-    return groups
+def fuse(phases: Sequence[Sequence[Statement]]) -> list[Group]:
+    """The statements in groups, in an order that gives the same result. Phases never mix."""
+    alive = _alive([statement for phase in phases for statement in phase])
+    fused: list[Group] = []
+    for phase in phases:
+        groups: list[Group] = []
+        for statement in filter(alive.__contains__, phase):
+            _group_for(statement, groups).add(statement)
+        fused += groups
+    return fused
 
 
 def _group_for(statement: Statement, groups: list[Group]) -> Group:
     """Join the last loop, or the one that the statement depends on, or else start a new group."""
-    place = len(groups)
-    for index in reversed(range(max(0, place - LOOK_BACK), place)):
-        group = groups[index]
-        # Calls of Python keep their order, and no weight changes until every check has passed.
-        if statement.kind == "host" or (group.can_stop and statement.out.buffer.external):
-            break
+    independent = 0
+    for group in reversed(groups[-LOOK_BACK:] if statement.kind == "pointwise" else []):
         depends = any(group.clashes(statement))
         if (depends or group is groups[-1]) and group.can_take(statement):
             return group
         if depends:
             break
-        if place == index + 1 and statement.out.size < group.size:
-            place = index  # out of the way, so that the larger loop can go on growing
+        independent += 1
+    # A fill or a scalar goes out of the way, so that the last loop can go on growing.
+    is_slight = all(not isinstance(x, Symbol) or not any(x.steps) for x in statement.args)
+    place = len(groups) - bool(independent and is_slight)
     groups.insert(place, Group())
     return groups[place]
 
 
-def _without_dead(statements: Sequence[Statement]) -> list[Statement]:
+def _alive(statements: Sequence[Statement]) -> set[Statement]:
     read: set[Buffer] = set()
-    alive = []
+    alive = set()
     for statement in reversed(statements):
-        if statement.can_stop or statement.out.buffer.permanent or statement.out.buffer in read:
-            alive.append(statement)
+        can_stop = statement.kind in ("host", "rows") or statement.function == "expect"
+        if can_stop or statement.out.buffer.permanent or statement.out.buffer in read:
+            alive.add(statement)
             read.update(x.buffer for x in statement.args if isinstance(x, Symbol))
-    return alive[::-1]
+    return alive

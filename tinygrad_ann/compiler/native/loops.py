@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_ann.compiler.native.fusion import Group, accesses
 from tinygrad_ann.compiler.native.symbols import Buffer, Statement, Symbol
-from tinygrad_ann.compiler.native.tasks import Task, address, kernel_source, shares
+from tinygrad_ann.compiler.native.tasks import WORTH_SHARING, Task, address, kernel_source, shares
 
 TYPES = {
     "bool": "boolean",
@@ -118,8 +118,8 @@ def loop_task(group: Group, used_elsewhere: Container[Buffer]) -> Task:
     # One loop has its length in the table: the outermost that threads can share, if there is one.
     targets = [i for i, place in enumerate(views) if place in stored]
     free = [k for k, (_, steps) in enumerate(axes) if all(steps[i] for i in targets)]
-    split = free[0] if free else 0
     work = group.size * (len(statements) + 4 * len(views)) / 16 if free else 0
+    split = free[0] if work >= WORTH_SHARING else 0
     length, steps = axes[split]
     tables = [
         [count, *(address(view, start * step) for view, step in zip(views.values(), steps))]

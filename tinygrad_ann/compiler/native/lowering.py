@@ -45,6 +45,7 @@ class Lowered:
 
         gradients = [] if weights.fused else [gradient for _, gradient in graph.gradients.values()]
         self.results = [self._kept(node) for node in (graph.loss, *graph.outputs, *gradients)]
+        script.begin_phase()  # nothing lasting is changed until every check has passed
         for before, after in graph.carried:
             self._symbol(before)[...] = self.results[1 + graph.outputs.index(after)]
         n_constants = len(weights.optimizer.constants(1, 1.0)) if weights.fused else 0
@@ -57,7 +58,9 @@ class Lowered:
         grads = {i: self._symbol(gradient) for i, (_, gradient) in graph.gradients.items()}
         for i, g in grads.items():  # it may be another weight, which is about to change
             grads[i] = g.copy() if g.buffer.external else g
+        # The first layer's gradient was computed last, and is the likeliest to be in the cache.
         for row, (i, (node, _)) in enumerate(graph.gradients.items()):
+            script.begin_phase()
             w, g = self._symbol(node), grads[i]
             if g.size > LARGE_INPUT and g.steps != w.steps:
                 g = g.copy()  # otherwise the whole update would crawl along its strides
@@ -67,9 +70,8 @@ class Lowered:
             constants = [self.constants[row, j] for j in range(self.constants.shape[1])]
             for constant in constants:
                 constant.weak = True
-            first = len(script.statements)
             new_w, *new_state = optimizer.update(w, g, *state, *constants)
-            written = {statement.out.buffer for statement in script.statements[first:]}
+            written = {statement.out.buffer for statement in script.statements}
             w[...] = new_w
             for old, new in zip(state, new_state):
                 if new is not old or old.buffer in written:
@@ -83,7 +85,7 @@ class Lowered:
             if node.position is not None:
                 large = np.size(value) * 4 > LARGE_INPUT and node not in self._carried
                 value = self.script.new(
-                    np.array(value, order="C"),
+                    np.array(value, order="C", copy=node in self._trained or not large or None),
                     weak=type(value) in PYTHON_NUMBERS,
                     permanent=True,
                     external=large or node in self._trained,

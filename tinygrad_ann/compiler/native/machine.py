@@ -56,7 +56,6 @@ class Machine:
         buffers = dict.fromkeys(buffer for stage in uses for buffer in stage)
         self._numbers = {buffer: number for number, buffer in enumerate(buffers, 1)}
         self._origins = np.zeros(len(buffers) + 1, np.int64)  # the first stays 0, for plain numbers
-        self._held: dict[Buffer, Array] = {}
         for buffer, offset in offsets.items():
             self._origins[self._numbers[buffer]] = self._workspace.ctypes.data + offset
             if buffer.contents is not None:
@@ -122,12 +121,11 @@ class Machine:
         array: Array = self._arrays()(View.of(symbol)._replace(weak=False))
         return array
 
-    def attach(self, buffer: Buffer, array: Array, hold: bool = True) -> None:
-        """Make a contiguous `array` the memory of an external buffer."""
-        if self._held.get(buffer) is not array:
-            self._origins[self._numbers[buffer]], self._outdated = array.ctypes.data, True
-            if hold:
-                self._held[buffer] = array
+    def attach(self, buffer: Buffer, array: Array) -> None:
+        """Make a contiguous `array` the memory of an external buffer, for as long as it lives."""
+        number, origin = self._numbers[buffer], array.ctypes.data
+        if self._origins[number] != origin:
+            self._origins[number], self._outdated = origin, True
 
     def _link(self) -> None:
         if self._outdated:

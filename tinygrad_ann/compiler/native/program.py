@@ -32,7 +32,7 @@ def native_program(graph: Graph, weights: Weights) -> NativeProgram | None:
     if len(graph.forward) + len(graph.backward) > MOST_NODES:
         return None
     lowered = Lowered(graph, weights)
-    stages = _stages(fuse(lowered.script.statements))
+    stages = _stages(fuse(lowered.script.phases))
     sources = dict.fromkeys(stage.source for stage in stages if isinstance(stage, Task))
     if sum(source.count("\n") for source in sources) > MOST_LINES:
         return None
@@ -71,6 +71,7 @@ class NativeProgram:
         self._weights, self._optimizer = weights, weights.optimizer
         self._trained = list(graph.gradients)
         self._clips = graph.clip is not None and weights.fused
+        self._carried: list[Any] = [before.position for before, _ in graph.carried]
         self._n_results = 1 + len(graph.outputs)
 
         self._copied = {p: machine.array(x) for p, x in inputs.items() if not x.buffer.external}
@@ -79,12 +80,13 @@ class NativeProgram:
         self._constants = machine.array(lowered.constants)
         self._results = [machine.array(result) for result in results]
         self._moves, self._state = -1, None
+        only_buffers = len(graph.outputs) == len(graph.carried)
         # Many steps can run in one call if none of them needs Python.
-        self.repeatable = weights.fused and machine.is_all_native and not graph.bystanders
+        self.repeatable = weights.fused and machine.is_all_native and only_buffers
 
     def __call__(self, inputs: list[Value]) -> list[Value] | None:
         optimizer = self._optimizer
-        self._load(inputs)
+        _attached = self._load(inputs)
         if self._parameters:
             self._constants[...] = self._constants_at(1, optimizer.lr)
         if not self._machine.run():
@@ -96,12 +98,12 @@ class NativeProgram:
             eager_update(optimizer, self._trained, *results[self._n_results :])
         return results[: self._n_results]
 
-    def repeat(self, inputs: list[Value], position: int, rows: Array) -> tuple[Array, list[Value]]:
+    def repeat(self, inputs: list[Value], position: int, rows: Array) -> Array:
         """Take a step for each of `rows`, as the input at `position`, with the other `inputs` fixed.
 
-        Return the losses of the steps that succeeded, and the results of the last of them.
+        Return the losses of the steps that succeeded. Buffers among `inputs` are brought up to date.
         """
-        self._load(inputs)
+        _attached = self._load(inputs)
         constants = np.empty((len(rows), *self._constants.shape))
         numbers = self._constants_at(np.arange(1, len(rows) + 1), self._optimizer.lr)
         for row, values in enumerate(numbers):
@@ -111,7 +113,9 @@ class NativeProgram:
         feeds = [(rows, self._copied[position]), (constants, self._constants)]
         done = self._machine.repeat(feeds, self._results[0], losses)
         self._note_steps(done)
-        return losses[:done], [result.copy()[()] for result in self._results]
+        for buffer in self._carried:
+            inputs[buffer] = self._copied[buffer].copy()[()]
+        return losses[:done]
 
     def _constants_at(self, ahead: Any, lr: float) -> list[tuple[Any, ...]]:
         """Each parameter's constants, `ahead` steps from now. If they agree, only one's."""
@@ -121,20 +125,23 @@ class NativeProgram:
             del steps[1:]
         return [optimizer.constants(done + ahead, lr) for done in steps]
 
-    def _load(self, inputs: list[Value]) -> None:
+    def _load(self, inputs: list[Value]) -> list[Array]:
+        """Hand the inputs over. The caller must hold on to the result while the program runs."""
         optimizer, machine, weights = self._optimizer, self._machine, self._weights
         if self._clips:
             inputs = [*inputs, optimizer.max_grad_norm]
         for position, array in self._copied.items():
             array[...] = inputs[position]
-        for position, buffer in self._in_place.items():
-            machine.attach(buffer, np.ascontiguousarray(inputs[position]))
+        attached = [np.ascontiguousarray(inputs[position]) for position in self._in_place]
+        for buffer, array in zip(self._in_place.values(), attached):
+            machine.attach(buffer, array)
         state: Any = optimizer.state
         if self._moves != weights.moves or self._state is not state:
             self._moves, self._state = weights.moves, state
             for i, buffers in self._parameters.items():
                 for buffer, array in zip(buffers, (weights.homes[i], *state[i])):
-                    machine.attach(buffer, array, hold=False)
+                    machine.attach(buffer, array)
+        return attached
 
     def _note_steps(self, count: int) -> None:
         for i in self._trained:

@@ -49,11 +49,6 @@ class Statement:
     args: tuple[Any, ...]
     dtypes: tuple[np.dtype[Any], ...] = ()  # to which the arguments are converted first
 
-    @property
-    def can_stop(self) -> bool:
-        """Whether it may end the program, by a failed check or an error."""
-        return self.kind in ("host", "rows") or self.function == "expect"
-
 
 class Symbol(NDArrayOperatorsMixin):
     """A view of a buffer. A `weak` one stands for a Python number, and never widens an array."""
@@ -206,7 +201,13 @@ class Script:
 
     def __init__(self, accepts: Callable[[Statement], bool], matmul: Callable[..., Symbol]) -> None:
         self.statements: list[Statement] = []
+        self.phases = [self.statements]
         self._accepts, self._matmul = accepts, matmul
+
+    def begin_phase(self) -> None:
+        """See that all statements so far are run before any later one."""
+        self.statements = []
+        self.phases.append(self.statements)
 
     def new(self, sample: Any, weak: bool = False, **properties: Any) -> Symbol:
         """A Symbol for a new buffer, laid out like `sample`, which it takes over."""

@@ -19,7 +19,7 @@ class Weights:
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
         # A user's formula may read any Python variable, so it runs in Python on every step.
-        self.fused = type(optimizer) in (SGD, Adam, AdamW, RMSprop)
+        self.fused = optimizer.__class__ in (SGD, Adam, AdamW, RMSprop)
         self.homes: list[Any] = [None] * len(optimizer.params) if self.fused else []
         self.moves = 0  # so that a program can tell when its addresses are out of date
 
