@@ -6,9 +6,11 @@ from viz.network import network
 from viz.plots_boundary import decision_boundary
 from viz.plots_curves import activations, history
 from viz.plots_grids import confusion, images
+from viz.steps import walkthrough
 
 __all__ = [
     "graph",
+    "walkthrough",
     "network",
     "layers",
     "decision_boundary",

@@ -10,12 +10,13 @@ from tinygrad_ann.analysis.explanation import path_terms
 from tinygrad_ann.analysis.numerals import counted, number, signed
 from tinygrad_ann.analysis.paths import Paths
 from viz import theme
-from viz.cards import BAR_RANGE
+from viz.arrangement import Arrangement
+from viz.cards import bar_range
 from viz.markup import cell, label, line, row, table, text
 from viz.theme import GRADIENT, MUTED, VALUE
 
 
-def caption(diagram: Diagram, paths: Paths | None, left_to_right: bool) -> str:
+def caption(diagram: Diagram, paths: Paths | None, plan: Arrangement) -> str:
     """The label of the whole graph."""
     rows = [line(height=12)]
     if paths is not None:
@@ -26,11 +27,13 @@ def caption(diagram: Diagram, paths: Paths | None, left_to_right: bool) -> str:
     notes = list(diagram.notes)
     if diagram.root.shape:
         notes.append(f"{diagram.root.name} is an array: these are the gradients of its sum.")
+    if any(not box.is_constant for box in plan.echoes):
+        notes.append("A shared weight is repeated at each use. Its first box adds up the gradient.")
     rows += [line(text(note), height=22) for note in notes]
-    if left_to_right:
+    if plan.across:
         rows.append(line(_key_to_numbers(), height=22))
-    if not left_to_right or any(box.node and box.node.shape for box in diagram.boxes):
-        rows += [line(part, height=20) for part in _key_to_arrays(diagram.root.name)]
+    if not plan.across or any(box.node and box.node.shape for box in diagram.boxes):
+        rows += [line(part, height=20) for part in _key_to_arrays(diagram)]
     return label(table(rows, cellpadding=1))
 
 
@@ -41,7 +44,10 @@ def _panel(diagram: Diagram, paths: Paths) -> str:
     if not paths.largest:
         return headline + text(" Its gradient is the sum of what the strong arrows bring it.")
 
-    summands = [(*map(notation.text, path_terms(path)), path.product) for path in paths.largest]
+    summands = []
+    for path in paths.largest:
+        names, factors = map(notation.text, path_terms(path))
+        summands.append((names, factors, path.product))
     if others := paths.in_all - len(summands):
         summands.append((counted(others, "other path"), "", paths.rest))
     sums = [
@@ -83,11 +89,11 @@ def _key_to_numbers() -> str:
     )
 
 
-def _key_to_arrays(root: str) -> list[str]:
-    low, high = BAR_RANGE
+def _key_to_arrays(diagram: Diagram) -> list[str]:
+    low, high = map(number, bar_range(diagram))
     return [
         text("∇v", GRADIENT)
-        + text(f" is ∂{root}/∂v and has the ", MUTED)
+        + text(f" is ∂{diagram.root.name}/∂v and has the ", MUTED)
         + text("shape", VALUE)
         + text(" of v.     ", MUTED)
         + text("‖∇‖", GRADIENT, bold=True)

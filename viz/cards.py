@@ -9,15 +9,13 @@ from tinygrad_ann.analysis import notation
 from tinygrad_ann.analysis.diagram import Box, Diagram, Edge, norm
 from tinygrad_ann.analysis.numerals import counted, factor, number, signed
 from tinygrad_ann.analysis.terms import nabla
-from tinygrad_ann.engine.values import Value
 from viz import theme
 from viz.markup import cell, label, line, row, table, text, two_tone
 from viz.theme import GRADIENT, INK, LARGE, MUTED, NORMAL, VALUE
 
-BAR_RANGE = (0.001, 10)
 _BAR_WIDTH = 56
 _MOST_SUMMANDS = 5
-_FORMULA_WIDTH, _DERIVATIVE_WIDTH, _RULE_WIDTH = 44, 24, 46  # characters
+_FORMULA_WIDTH, _DERIVATIVE_WIDTH, _RULE_WIDTH = 50, 30, 46  # characters
 _MARGIN = 4  # points above and below the text of a box
 
 
@@ -32,9 +30,10 @@ class Cards:
 
     def __init__(self, diagram: Diagram, tall: bool) -> None:
         self._diagram, self._tall = diagram, tall
+        self._range = bar_range(diagram)
         self._troubled = diagram.box_of(diagram.trouble and diagram.trouble.node)
 
-    def attributes(self, box: Box, key: str) -> dict[str, object]:
+    def card(self, box: Box, key: str) -> dict[str, object]:
         """The label and the style of `box`, whose id is `key`."""
         top, bottom = self._value_rows(box), self._gradient_rows(box)
         rows = [
@@ -46,6 +45,13 @@ class Cards:
             upper, lower = (sum(each.height for each in part) + _MARGIN for part in (top, bottom))
             fill = two_tone(fill, theme.GRADIENT_FILL, upper / (upper + lower))
         width = 0.7 if self._tall else 0 if box.is_constant else 2.05 if box.is_source else 3.05
+        return {"label": label(table(rows)), "fillcolor": fill, "width": width} | style
+
+    def echo(self, box: Box) -> dict[str, object]:
+        """The label and the style of a repeat of `box`, which leaves out the gradient."""
+        rows = [line(content, height=height) for content, height, _ in self._statement(box)]
+        fill, style = self._style(box)
+        width = 0.7 if self._tall else 0
         return {"label": label(table(rows)), "fillcolor": fill, "width": width} | style
 
     def _style(self, box: Box) -> tuple[str, dict[str, object]]:
@@ -66,22 +72,28 @@ class Cards:
         if box.title:
             rows.append(_Row(heading(box.title, box.details), 22))
         node = box.node
-        if node is None:
-            return rows
-        if node.origin and node.origin != node.name:
+        # The scalar weights of a Neuron go by their names alone.
+        if node and node.origin not in ("", node.name) and (node.shape or "[" in node.origin):
             rows.append(_Row(text(node.origin, MUTED, theme.TINY), 16))
+        return rows + self._statement(box)
+
+    def _statement(self, box: Box) -> list[_Row]:
+        """The name and the formula, with the value or the shape."""
+        node = box.node
+        if node is None:
+            return []
         formula = box.formula(_FORMULA_WIDTH)
         name = text(node.name + (f" = {notation.text(formula)}" if formula else ""), size=NORMAL)
         if node.shape:
             shape = text(str(node.shape), VALUE, NORMAL)
             if self._tall:
-                return [*rows, _Row(name, 20), _Row(shape, 24, "value")]
-            return [*rows, _Row(_beside(name, shape), 22, "value")]
+                return [_Row(name, 20), _Row(shape, 24, "value")]
+            return [_Row(_beside(name, shape), 22, "value")]
         if self._tall:
             value = text(number(node.value), VALUE, LARGE, bold=True)
-            return [*rows, _Row(name, 20), _Row(value, 24, "value")]
+            return [_Row(name, 20), _Row(value, 24, "value")]
         value = text(" = ", size=NORMAL) + text(number(node.value), VALUE, NORMAL, bold=True)
-        return [*rows, _Row(name + value, 22, "value")]
+        return [_Row(name + value, 22, "value")]
 
     def _gradient_rows(self, box: Box) -> list[_Row]:
         node = box.node
@@ -89,10 +101,9 @@ class Cards:
             return self._parameter_rows(box)
         if node.shape:
             parts = len(box.senders)
-            note = text(f"sum of {parts}", MUTED) if parts > 1 else ""
-            return [_Row(_norm_bar(norm(node.gradient), note), 22, "gradient")] + (
-                self._parameter_rows(box)
-            )
+            note = f"sum of {parts}" if parts > 1 else "result" if self._parameter_rows(box) else ""
+            bar = _Row(_norm_bar(norm(node.gradient), self._range, note), 22, "gradient")
+            return [bar, *self._parameter_rows(box)]
         summands = _summands(box.senders)
         total = ("= " if summands else "") + number(node.gradient)
         if self._tall or summands:
@@ -106,8 +117,8 @@ class Cards:
         if not (box.title and leaves):
             return []
         size = math.hypot(*(norm(leaf.gradient) for leaf in leaves))
-        note = "" if box.is_source else text("parameters", MUTED)
-        return [_Row(_norm_bar(size, note), 22, "parameters")]
+        note = "" if box.is_source else "parameters"
+        return [_Row(_norm_bar(size, self._range, note), 22, "gradient-hidden")]
 
 
 def heading(title: str, details: str) -> str:
@@ -129,23 +140,33 @@ def _summands(edges: list[Edge]) -> list[_Row]:
     ]
     if others := edges[len(listed) :]:
         total = text(signed(sum(edge.contribution for edge in others)), GRADIENT)
-        rows.append(_Row(total + text(f" from {len(others)} more", MUTED), 17, "rest"))
+        rows.append(_Row(total + text(f" from {len(others)} more", MUTED), 17, "gradient-rest"))
     return rows
 
 
-def _norm_bar(size: Value, note: str) -> str:
-    low, high = BAR_RANGE
-    share = math.log(min(max(size, low), high) / low, high / low) if size == size else 0
+def bar_range(diagram: Diagram) -> tuple[float, float]:
+    """The powers of ten at the ends of the bars: 0.001 to 10, or wider if the gradients need it."""
+    nodes = (box.node for box in diagram.boxes if box.node and not box.is_constant)
+    sizes = [size for node in nodes if node.shape and 1e-12 < (size := norm(node.gradient)) < 1e12]
+    low, high = (math.log10(size) for size in (min([*sizes, 0.001]), max([*sizes, 10])))
+    return 10.0 ** math.floor(low), 10.0 ** math.ceil(high)
+
+
+def _norm_bar(size: float, ends: tuple[float, float], note: str) -> str:
+    low, high = ends
+    share = math.log(min(max(size, low), high) / low, high / low) if size > 0 else 0
     filled = round(share * _BAR_WIDTH)
     pieces = [(filled, theme.GRADIENT_LINE), (_BAR_WIDTH - filled, theme.GRADIENT_FAINT)]
     bar = [cell(width=n, height=7, fixedsize="true", bgcolor=fill) for n, fill in pieces if n]
     cells = [
-        cell(text(f"‖∇‖ {number(size, 3)}", GRADIENT, bold=True), align="right"),
+        cell(text(f"‖∇‖ {number(size, 3)}", GRADIENT, bold=True), align="right", width=84),
         cell(
             table([row(*bar)], fixedsize="true", width=_BAR_WIDTH, height=7), width=_BAR_WIDTH + 16
         ),
     ]
-    return table([row(*cells, *([cell(note, align="left")] if note else []))])
+    return table(
+        [row(*cells, *([cell(text(note, MUTED), align="left", width=82)] if note else []))]
+    )
 
 
 def edge_lines(edge: Edge, faded: bool) -> list[str]:
@@ -190,13 +211,13 @@ def _remark(bundle: str, edge: Edge) -> str:
     return text(remark and f"   {remark}", MUTED, NORMAL)
 
 
-def wire(lines: list[str], colour: str, thickness: int) -> str:
+def wire(lines: list[str], colour: str, width: int) -> str:
     """A stretch of edge, with its first line of text above it and the others below."""
     above, *below = lines
     half = max(24, 21 * len(below))
     rows = [
-        line(above, height=half, valign="bottom"),
-        line(port="wire", bgcolor=colour, height=thickness, cellpadding=0),
-        *(line(content, height=half // len(below)) for content in below or []),
+        line(above, height=half, width=width, valign="bottom"),
+        line(port="wire", bgcolor=colour, height=2, cellpadding=0),
+        *(line(content, height=half // len(below)) for content in below),
     ]
     return label(table(rows if below else [*rows, line(height=half)], cellpadding=2))

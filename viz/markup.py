@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import graphviz
 
 from viz import theme
+
+_NARROW = "₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾ᵀ.,·:/() iltr"
+_WIDE = "=+−×<>@mwMW"
 
 
 def escape(raw: str) -> str:
@@ -26,8 +30,15 @@ def text(raw: str, colour: str = theme.INK, size: int = theme.SMALL, bold: bool 
     """One run of plain text, escaped. Runs can be joined with +."""
     if not raw:
         return ""  # an empty element is a syntax error
-    content = f"<b>{escape(raw)}</b>" if bold else escape(raw)
-    return f'<font color="{colour}" point-size="{size}">{content}</font>'
+    face = f' face="{theme.BOLD_FONT}"' if bold else ""  # <b> would shift the baseline
+    return f'<font color="{colour}" point-size="{size}"{face}>{escape(raw)}</font>'
+
+
+def width_of(runs: str, size: int = theme.SMALL) -> float:
+    """An estimate, on the generous side, of how many points some runs of `text` take."""
+    characters = html.unescape(re.sub("<.*?>", "", runs))
+    ems = (0.4 if c in _NARROW else 0.84 if c in _WIDE else 0.65 for c in characters)
+    return size * sum(ems)
 
 
 def cell(content: str = "", **attributes: object) -> str:

@@ -38,6 +38,7 @@ class Picture:
 
     source: str = field(repr=False)
     engine: str = "dot"
+    dpi: int = theme.DPI
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an .svg, .png, .pdf or .dot file, and return its path."""
@@ -55,8 +56,8 @@ class Picture:
         if format == "dot":
             return self.source.encode()
         if format == "png":
-            inches = _LARGEST_PNG // theme.DPI
-            sharp = self.source.replace("{", f'{{ graph [dpi={theme.DPI} size="{inches}"]', 1)
+            inches = _LARGEST_PNG // self.dpi
+            sharp = self.source.replace("{", f'{{ graph [dpi={self.dpi} size="{inches}"]', 1)
             return _lay_out(sharp, self.engine, format)
         drawing = _lay_out(self.source, self.engine, format)
         if format == "pdf":  # blanked, not cut out, because a PDF lists the offsets of its parts

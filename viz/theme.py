@@ -1,6 +1,6 @@
 """The colours and fonts of every picture. Values are blue, and gradients are orange."""
 
-FONT = "Helvetica"
+FONT, BOLD_FONT = "Helvetica", "Helvetica-Bold"
 PAGE_FONT = "Helvetica, Arial, sans-serif"
 TINY, SMALL, NORMAL, LARGE = 11, 13, 14, 15  # type sizes, in points
 DPI = 144

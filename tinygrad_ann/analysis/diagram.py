@@ -15,7 +15,8 @@ import numpy as np
 from tinygrad_ann.analysis import terms
 from tinygrad_ann.analysis.naming import name_all
 from tinygrad_ann.analysis.nodes import Node, Recording, Use
-from tinygrad_ann.analysis.notation import ELLIPSIS, abridged
+from tinygrad_ann.analysis.notation import FORMS, abridged, pruned
+from tinygrad_ann.analysis.numerals import number
 from tinygrad_ann.analysis.scopes import Call, common_call
 from tinygrad_ann.analysis.terms import Term, applied, symbol
 from tinygrad_ann.engine.tensor import Tensor
@@ -25,7 +26,8 @@ from tinygrad_ann.engine.values import Value
 Route = tuple[Use, ...]
 
 _ARITHMETIC = ("add", "subtract", "negative", "multiply", "matmul", "linear")
-_FORMULA_WIDTH = 24  # characters, roughly
+_MOST_INPUTS = 5
+_FORMULA_WIDTH = 34  # characters, roughly
 
 
 @dataclass(eq=False, repr=False)
@@ -72,7 +74,8 @@ class Box:
         """How the value is computed, in about `width` characters."""
         if self.node is None or self.title or self.is_source:
             return None
-        return abridged(terms.definition(self.node), width) or applied(self.node.op, ELLIPSIS)
+        term = terms.definition(self.node)
+        return abridged(term, width, gaps=len(self.members)) or pruned(term, 1)
 
 
 @dataclass(eq=False, repr=False)
@@ -125,7 +128,7 @@ class Edge:
             for use in self.routes[0]:
                 slope = use.send(slope)
             return float(slope)
-        upstream = float(result.gradient)  # type: ignore[arg-type]
+        upstream = float(result.gradient)
         return float(self.contribution) / upstream if 0 < abs(upstream) < np.inf else None
 
     def derivative(self, width: int) -> Term | None:
@@ -134,7 +137,7 @@ class Edge:
             return None
         one = self.routes[0][0].consumer.value.dtype.type(1)
         term = terms.backward_rule(self.routes[0], terms.numeral(1), one)
-        return term and abridged(term, width)
+        return term and abridged(term, width, gaps=0)
 
     def rule(self, width: int) -> Term | None:
         """The formula of `contribution`, from the gradient of the target, if that has just one."""
@@ -144,9 +147,11 @@ class Edge:
         upstream = terms.nabla(result)
         if self.is_direct:
             term = terms.backward_rule(self.routes[0], upstream, result.gradient)
-            if shorter := term and abridged(term, width):
+            if shorter := term and abridged(term, width, gaps=1):
                 return shorter
-        return applied("through", upstream, symbol(self.target.title or result.op))
+        steps = [use.consumer for use in self.routes[0]]
+        main = next((step for step in steps if step.kind != "linear"), result)
+        return applied("through", upstream, symbol(self.target.title or main.op))
 
     @property
     def blocked(self) -> float:
@@ -184,6 +189,13 @@ class Diagram:
     def edges(self) -> list[Edge]:
         """Every edge, in the order of the forward pass."""
         return [edge for box in self.boxes for edge in box.inputs]
+
+    def distances(self) -> dict[Box, int]:
+        """For each box, the number of edges on the longest way from it to the root."""
+        distance: dict[Box, int] = {}
+        for box in reversed(self.boxes):
+            distance[box] = max((distance[edge.target] + 1 for edge in box.uses), default=0)
+        return distance
 
     def box_of(self, node: Node | None) -> Box | None:
         """The box that shows or hides `node`."""
@@ -229,7 +241,10 @@ def connect(source: Box, target: Box, routes: list[Route]) -> None:
 
 def norm(value: Value) -> float:
     """The length of an array, without overflowing on the way."""
-    return float(np.hypot.reduce(np.ravel(value), dtype=np.float64, initial=0))
+    largest = float(np.max(np.abs(value), initial=0))
+    if not 0 < largest < np.inf:
+        return largest
+    return largest * float(np.linalg.norm(np.ravel(value).astype(np.float64) / largest))
 
 
 @dataclass
@@ -251,12 +266,13 @@ def _formulas(nodes: list[Node], on_show: set[Node | None]) -> dict[Node, _Formu
     for node in reversed(nodes):
         is_curved = node.op not in _ARITHMETIC and node.kind != "linear"
         inputs = sum(x.gradient is not None for x in node.inputs)
-        width = sum(len(x.name) or 2 for x in node.inputs) + _operator_width(node)
+        width = _width(node)
         formula = _Formula(node, width, inputs, is_curved)
         if node.op and not node.name and len(node.uses) == 1 and node not in on_show:
             consumer = node.uses[0].consumer
             outer = formulas[consumer]
             fits = outer.width + width - 2 <= _FORMULA_WIDTH and node.call is consumer.call
+            fits = fits and (inputs == 1 or outer.inputs + inputs - 1 <= _MOST_INPUTS)
             if consumer in inside_curve:
                 fits = fits and inputs == 1 and not is_curved
             elif is_curved:
@@ -273,9 +289,13 @@ def _formulas(nodes: list[Node], on_show: set[Node | None]) -> dict[Node, _Formu
     return formulas
 
 
-def _operator_width(node: Node) -> int:
-    is_symbol = node.op in (*_ARITHMETIC, "divide", "power", "transpose", "squared_error")
-    return len(node.inputs) - 1 + (0 if is_symbol else len(node.op) + 2)
+def _width(node: Node) -> int:
+    """Roughly how many characters one operation takes, with two for each name still to come."""
+    operands = (number(x.value) if x.is_literal else x.name for x in node.inputs)
+    is_short = node.op in FORMS or node.op in ("linear", "squared_error", "getitem")
+    is_short |= node.op == "transpose" and len(node.shape) == 2
+    width = sum(1 + (len(each) or 2) for each in operands)
+    return max(4, width + (-1 if is_short else len(node.op) + 1))
 
 
 def _routes(node: Node, shown: dict[Node, Box]) -> list[Route]:
@@ -299,7 +319,9 @@ def _first_trouble(nodes: list[Node]) -> Trouble | None:
             was_given = not node.op or not all(_is_finite(x.value) for x in node.inputs)
             if not (was_given and is_harmless and _what(node.value) == "infinity"):
                 return Trouble(node, "value", _what(node.value))
-    return bad_gradient and Trouble(bad_gradient, "gradient", _what(bad_gradient.gradient))
+    if bad_gradient is None:
+        return None
+    return Trouble(bad_gradient, "gradient", _what(bad_gradient.gradient))
 
 
 def _is_finite(value: Value) -> bool:

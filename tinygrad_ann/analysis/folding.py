@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -22,59 +23,75 @@ class _Part(NamedTuple):
     title: str
     details: str
     call: Call | None
+    kind: str = ""
 
 
-def shrink(diagram: Diagram, depth: int | None, max_boxes: int) -> Diagram:
-    """`diagram` with only `depth` levels of modules open, and with `max_boxes` boxes at most."""
+def shrink(diagram: Diagram, depth: int | None, max_boxes: int, tidy: bool = True) -> Diagram:
+    """`diagram` with only `depth` levels of modules open, and about `max_boxes` boxes at most.
+
+    With no `depth`, it closes as few modules as will do, and if `tidy`, any built-in layer whose
+    steps mostly move numbers about.
+    """
     if depth is not None and depth < 0:
         raise ValueError(f"depth counts the levels of modules to open, so it cannot be {depth}.")
-    chosen = _merged(diagram, [] if depth is None else _modules(diagram, depth))
-    if _fits(chosen, max_boxes):
-        return chosen
-
-    steps = [box for box in diagram.boxes if not box.is_source]
-    levels = max(len(lineage(box.call)) for box in steps)
-    # Closing the only outermost module would leave nothing to see.
-    outermost = {calls[0] for box in steps if (calls := lineage(box.call))}
-    shallowest = 1 if len(outermost) == 1 else 0
-    for level in reversed(range(shallowest, levels) if depth is None else range(0)):
-        for larger_than in (_SMALL_MODULE, 0):
-            if parts := _modules(diagram, level, larger_than):
-                chosen = _merged(diagram, parts)
-                note = f"Large graph: folded {counted(len(parts), 'module')} into one box each."
-                chosen.notes = [f"{note} Raise max_boxes to see more."]
-                if _fits(chosen, max_boxes):
-                    return chosen
+    for calls in _ways_to_close(diagram, depth, tidy):
+        parts = _modules(diagram, calls)
+        chosen = _merged(diagram, parts)
+        if parts and depth is None:
+            kinds = Counter(part.kind for part in parts)
+            listed = ", ".join(kind if n == 1 else f"{n} × {kind}" for kind, n in kinds.items())
+            chosen.notes = [f"Folded into one box each: {listed}. Pass depth= to choose."]
+        if _fits(chosen, max_boxes):
+            return chosen
     return _without_middle(chosen)
+
+
+def _ways_to_close(diagram: Diagram, depth: int | None, tidy: bool) -> Iterator[set[Call]]:
+    """Sets of calls to close, from the one that hides least to the one that hides most."""
+    steps = Counter(
+        call for box in diagram.boxes if not box.is_source for call in lineage(box.call)
+    )
+    levels: defaultdict[int, set[Call]] = defaultdict(set)
+    for call in steps:
+        levels[len(lineage(call.parent))].add(call)
+    if depth is not None:
+        yield levels[depth]
+        return
+
+    nodes = (node for box in diagram.boxes for node in box.members)
+    moves = Counter(node.call for node in nodes if node.op in ("reshape", "transpose"))
+    dull = {call for call in steps if call.is_built_in and moves[call] > 1 and steps[call] > 2}
+    dull -= set(lineage(diagram.trouble and diagram.trouble.node.call))
+    closed = dull if tidy else set()
+    yield closed
+    for level in sorted(levels, reverse=True):
+        if level or len(levels[0]) > 1:  # closing the whole model would leave nothing to see
+            yield closed | {call for call in levels[level] if steps[call] > _SMALL_MODULE}
+            yield closed | levels[level]
 
 
 def _fits(diagram: Diagram, max_boxes: int) -> bool:
     """Whether there are few boxes, no long chain, and not many long edges, which tangle."""
-    distance: dict[Box, int] = {}
-    for box in reversed(diagram.boxes):
-        distance[box] = max((distance[edge.target] + 1 for edge in box.uses), default=0)
+    distance = diagram.distances()
     wire = sum(distance[edge.source] - distance[edge.target] for edge in diagram.edges)
     return max(len(diagram.boxes), 2 * max(distance.values()), wire / 6) <= max_boxes
 
 
-def _modules(diagram: Diagram, depth: int, larger_than: int = 0) -> list[_Part]:
-    """The calls that are `depth` levels down, each with its steps and its own parameters."""
+def _modules(diagram: Diagram, calls: set[Call]) -> list[_Part]:
+    """Each call's steps with its own parameters. A call that would hide `wrt` stays open."""
+    wrt = diagram.box_of(diagram.wrt)
+    if wrt is not None and not wrt.is_source:
+        used_in = {call for edge in wrt.uses for call in lineage(edge.target.call)}
+        calls = calls - used_in.intersection(lineage(wrt.call))
     inside: defaultdict[Call, list[Box]] = defaultdict(list)
     for box in diagram.boxes:
-        if len(calls := lineage(box.call)) > depth and not (
-            box.is_source and _is_wrt(diagram, box)
-        ):
-            inside[calls[depth]].append(box)
+        outermost = next((call for call in lineage(box.call) if call in calls), None)
+        if outermost and not (box is wrt and box.is_source):
+            inside[outermost].append(box)
     return [
-        _Part(boxes, call.title, call.details, call.parent)
+        _Part(boxes, call.title, call.details, call.parent, call.kind)
         for call, boxes in inside.items()
-        if sum(not box.is_source for box in boxes) > larger_than
-        and not any(_is_wrt(diagram, box) for box in boxes[:-1])
     ]
-
-
-def _is_wrt(diagram: Diagram, box: Box) -> bool:
-    return diagram.wrt is not None and box.node is diagram.wrt
 
 
 def _without_middle(diagram: Diagram) -> Diagram:
@@ -103,7 +120,7 @@ def _without_middle(diagram: Diagram) -> Diagram:
     shrunk = _merged(diagram, parts)
     if hidden:
         note = f"Large graph: folded {' and '.join(hidden)}. Raise max_boxes to see more."
-        shrunk.notes = [note]
+        shrunk.notes = [*diagram.notes, note]
     return shrunk
 
 

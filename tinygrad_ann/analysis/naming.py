@@ -47,7 +47,7 @@ def _letter(node: Node, root: Node) -> str:
     if not node.op:
         return "w"
     if node is root:
-        return "out" if node.shape else "L"
+        return "out" if node.shape or node.call else "L"
     return "z" if node.op in _SUMS else "h" if node.op in _ACTIVATIONS else "v"
 
 

@@ -30,7 +30,7 @@ class Node:
     """An operation's result, a leaf, or a constant, which has no gradient."""
 
     value: Value
-    gradient: Value | None = None
+    gradient: Value = None
     name: str = ""
     origin: str = ""  # where a model keeps it, such as "layers.0.weight"
     internal: bool = False  # whether it is a module's own, as opposed to an input
@@ -107,10 +107,10 @@ class Recording:
                 "gradient. It must have requires_grad=True, and be used outside no_grad."
             )
         self.nodes: list[Node] = []
-        self._scopes = Scopes(tensors)
         self._known: dict[int, list[Node]] = {}  # each operand, with every value that it has had
         self._elements: dict[tuple[Tensor, tuple[int, ...]], list[Node]] = {}
         split = _read_by_element(tensors, whole={root, wrt})
+        self._scopes = Scopes(tensors, split)
         for tensor in tensors:
             if tensor.op is not None:
                 is_element = 0 in tensor._live and tensor._inputs[0] in split
@@ -129,6 +129,7 @@ class Recording:
             source.uses.append(use)
             if use.live and source.op == "changed":
                 source.gradient = source.gradient + use.send(node.gradient)
+                source.call = source.uses[0].consumer.call
         self._known[id(tensor)] = [node]
         self.nodes.append(node)
 

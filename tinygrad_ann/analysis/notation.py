@@ -58,42 +58,52 @@ FORMS = {
     "through": Form("{} back through {}", r"{} \text{{ back through }} {}", RELATION, (ANY, ANY)),
 }
 _SHORT_NAMES = {"broadcast_to": "broadcast", "binary_cross_entropy_with_logits": "logistic_loss"}
+_NEED_NO_BRACKETS = ("exp", "log", "sin", "cos", "tan", "tanh", "sigmoid", "relu", "softplus")
 ELLIPSIS = symbol("…")
 _MOST_ARGUMENTS = 6
+_LARGEST = 60  # symbols and operations in a formula that is worth shortening
 
 
 def text(term: Term) -> str:
     """`term` in Unicode."""
-    if len(term.args) == 1 and isinstance(term.args[0].atom, str):
-        if not (term.is_array or term.args[0].is_array or term.options or term.op in FORMS):
-            return f"{term.op} {term.args[0].atom}"  # tanh z
-    return _Text().write(term)
+    is_simple = term.size == 2 and isinstance(term.args[0].atom, str) and not term.is_array
+    if is_simple and term.op in _NEED_NO_BRACKETS:
+        return f"{term.op} {term.args[0].atom}"
+    return _Text().write(term, _outermost(term))
 
 
 def latex(term: Term) -> str:
     """`term` in LaTeX's mathematics mode."""
-    return _Latex().write(term)
+    return _Latex().write(term, _outermost(term))
 
 
-def abridged(term: Term, width: int) -> Term | None:
-    """`term` with enough detail left out to fit in `width` characters, if that is possible."""
-    for depth in range(12, 0, -1):
-        shorter = _pruned(term, depth)
-        if shorter is not None and len(text(shorter)) <= width:
-            return shorter
+def _outermost(term: Term) -> int:
+    """A comparison keeps its brackets, as it is about to stand after an equals sign."""
+    return SUM if term.op in FORMS and FORMS[term.op].needs == (SUM, SUM) else ANY
+
+
+def abridged(term: Term, width: int, gaps: int) -> Term | None:
+    """`term` in `width` characters with at most `gaps` parts left out, if that is possible."""
+    if term.size > _LARGEST:
+        return None
+    for depth in range(term.size, 0, -1):
+        shorter = pruned(term, depth)
+        if len(text(shorter)) <= width:
+            return shorter if _gaps(shorter) <= gaps else None
     return None
 
 
-def _pruned(term: Term, depth: int) -> Term | None:
+def pruned(term: Term, depth: int) -> Term:
     """`term` without what lies below `depth`. The way to the upstream gradient is never cut."""
     if term.size <= 2:
         return term
-    if term.size > 100 and term.has_gradient:
-        return None
     if depth <= 0 and not term.has_gradient:
         return ELLIPSIS._replace(is_array=term.is_array)
-    args = [_pruned(arg, depth - 1) for arg in term.args]
-    return term._replace(args=tuple(filter(None, args)))
+    return term._replace(args=tuple(pruned(arg, depth - 1) for arg in term.args))
+
+
+def _gaps(term: Term) -> int:
+    return (term.atom is ELLIPSIS.atom) + sum(map(_gaps, term.args))
 
 
 def _restated(term: Term) -> Term:
@@ -103,7 +113,7 @@ def _restated(term: Term) -> Term:
         return applied("add", applied("matmul", *args[:2], is_array=True), args[2], is_array=True)
     if op == "squared_error" and len(args) == 2:
         return applied("power", applied("subtract", *args, is_array=is_array), numeral(2))
-    if op == "square":
+    if op == "square" and len(args) == 1:
         return applied("power", *args, numeral(2))
     if op == "transpose" and (axes := term.options.get("axes")):
         last = len(axes) - 1
@@ -113,7 +123,8 @@ def _restated(term: Term) -> Term:
             return term._replace(op="⊙")
         base = args[1].args[0] if args[1].op == "power" else args[1]
         is_letter = isinstance(base.atom, str) and re.fullmatch(r"[^\W\d_][₀-₉]*", base.atom)
-        if isinstance(args[0].atom, float) and (is_letter or base.op in ("add", "subtract")):
+        is_coefficient = isinstance(args[0].atom, float) and abs(args[0].atom) not in (0, 1)
+        if is_coefficient and (is_letter or base.op in ("add", "subtract")):
             return term._replace(op="2x")
     return term
 
@@ -122,7 +133,7 @@ class _Text:
     def write(self, term: Term, needs: int = ANY, follows: bool = False) -> str:
         """`term`, in brackets if it binds less than it `needs`, or its sign `follows` a symbol."""
         written, binds = self._bare(_restated(term))
-        starts_with_sign = follows and term.atom.__class__ is not str and written[:1] in "−-"
+        starts_with_sign = follows and not isinstance(term.atom, str) and written[:1] in "−-"
         return self.bracketed(written) if binds < needs or starts_with_sign else written
 
     def _bare(self, term: Term) -> tuple[str, int]:
@@ -151,7 +162,7 @@ class _Text:
         if isinstance(axis, tuple) and len(axis) == 1:
             axis = axis[0]
         if "keepdims" in term.options and axis is not None:
-            method = self.name(f".{name}") + self.bracketed(self.name(str(axis).strip("()")))
+            method = self.name(f".{name}") + self.bracketed(self.name(str(axis)))
             return self.write(term.args[0], ATOM) + method
         args = term.args
         if len(args) > _MOST_ARGUMENTS:

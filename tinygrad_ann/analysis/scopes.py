@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tinygrad_ann import nn
 from tinygrad_ann.analysis.numerals import counted
 from tinygrad_ann.engine.mode import Scope
 from tinygrad_ann.engine.tensor import Tensor
@@ -17,6 +18,7 @@ class Call:
     path: str
     kind: str
     parameters: int
+    is_built_in: bool
     parent: Call | None
 
     @property
@@ -50,7 +52,8 @@ def common_call(calls: Iterable[Call | None]) -> Call | None:
 class Scopes:
     """The module calls behind some tensors. A module that no longer exists goes by its class."""
 
-    def __init__(self, tensors: Iterable[Tensor]) -> None:
+    def __init__(self, tensors: Iterable[Tensor], split: set[Tensor]) -> None:
+        self._split = split  # arrays of which only some elements are in the graph
         self._paths: dict[int, str] = {}
         self._sizes: dict[int, int] = {}
         self._calls: dict[int, Call] = {}
@@ -72,9 +75,12 @@ class Scopes:
             reference, kind, outer = scope
             parent, module = self._call(outer), reference()
             if module is not None and id(module) not in self._sizes:
-                self._sizes[id(module)] = sum(weight.size for weight in module.parameters())
+                weights = module.parameters()
+                is_whole = self._split.isdisjoint(weights)
+                self._sizes[id(module)] = sum(w.size for w in weights) if is_whole else 0
                 for path, member in module._members():  # the outermost module's names win
                     self._paths.setdefault(id(member), path)
             path, size = self._paths.get(id(module), ""), self._sizes.get(id(module), 0)
-            self._calls[id(scope)] = Call(path, kind, size, parent)
+            is_built_in = kind in vars(nn) and (module is None or type(module) is vars(nn)[kind])
+            self._calls[id(scope)] = Call(path, kind, size, is_built_in, parent)
         return self._calls[id(scope)]

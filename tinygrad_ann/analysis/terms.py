@@ -58,7 +58,13 @@ def mention(node: Node) -> Term:
     """How other formulas refer to `node`: by its name if it has one, or else in full."""
     if node.name:
         return symbol(node.name, bool(node.shape))
-    return definition(node) if node.op else numeral(node.value)
+    if not node.op:
+        return numeral(node.value)
+    term = definition(node)
+    if term.op in _INVISIBLE:
+        return term.args[0]
+    is_scaled_by_one = term.op == "multiply" and term.args[0].atom == 1
+    return term.args[1] if is_scaled_by_one else term
 
 
 def definition(node: Node) -> Term:
@@ -128,10 +134,11 @@ def _tidied(term: Term, values: list[Value], result: Value) -> Term:
         return args[0]
     if not np.ndim(result) and all(isinstance(arg.atom, float) for arg in args):
         return numeral(result)
-    if op == "where" and (not args[0].is_array or args[0].op):
-        if np.all(values[0]) or not np.any(values[0]):
-            return args[1] if np.all(values[0]) else args[2]  # the branch that ran
-    if op == "negative" and args[0].op == "negative":
+    if op == "where" and (not args[0].is_array or args[0].op) and _is_uniform(values[0]):
+        return args[1] if np.all(values[0]) else args[2]  # the branch that ran
+    if op == "add" and args[-1].op == "equal" and not np.any(values[-1]):
+        return args[0]  # x + (x = 0) guards a division, and this pass had no need of it
+    if op in ("negative", "transpose") and args[0].op == op and _undoes(term, args[0]):
         return args[0].args[0]
     if op in ("power", "divide", "multiply") and args[-1].atom == 1:
         return args[0]
@@ -148,8 +155,12 @@ def _product(left: Term, right: Term) -> Term | None:
         other = right if left.atom == -1 else left
         negated = applied("negative", other, is_array=is_array)
         return other.args[0] if other.op == "negative" else negated
-    if left.size == right.size < 20 and repr(left) == repr(right):
-        return applied("power", left, numeral(2), is_array=is_array)
+    if left.size + right.size < 40:
+        square = applied("power", right, numeral(2), is_array=is_array)
+        if repr(left) == repr(right):  # options may hold arrays, which == cannot compare
+            return square
+        if left.op == "negative" and repr(left.args[0]) == repr(right):
+            return applied("negative", square, is_array=is_array)
     if isinstance(right.atom, float) and not left.has_gradient:
         left, right = right, left
     if isinstance(left.atom, float):
@@ -157,6 +168,15 @@ def _product(left: Term, right: Term) -> Term | None:
             return _product(numeral(left.atom * factor), right.args[1])
         return applied("multiply", left, right, is_array=is_array)
     return None
+
+
+def _undoes(outer: Term, inner: Term) -> bool:
+    first, second = inner.options.get("axes", ()), outer.options.get("axes", ())
+    return all(first[axis] == place for place, axis in enumerate(second))
+
+
+def _is_uniform(condition: Value) -> bool:
+    return bool(np.all(condition) or not np.any(condition))
 
 
 def _same_shape(a: Value, b: Value) -> bool:
