@@ -228,6 +228,25 @@ def test_gradients_refuses_what_would_silently_be_zero():
         tg.gradients(old * 2, x)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda w, x: tg.grad(lambda x: (w * x**2).sum())(x).sum(),
+        lambda w, x: tg.grad(lambda h: (h**3).sum())(w * x).sum(),
+        lambda w, x: tg.jvp(lambda h: (h**3).sum(), (w * x,), (x,))[1],
+        lambda w, x: (w * tg.grad(lambda h: (h**3).sum())(x)).sum(),
+        lambda w, x: tg.gradients(((w * x) ** 3).sum(), w).sum(),
+    ],
+)
+def test_a_derivative_inside_a_compiled_step_equals_the_eager_one(loss):
+    eager, compiled = leaf([1.0, 2.0]), leaf([1.0, 2.0])
+    step = tg.compile(lambda x: loss(compiled, x), tg.optim.SGD([compiled], lr=0.01), "numpy")
+    for x in np.random.default_rng(0).uniform(size=(4, 2)):
+        step(x)
+        eager.data -= 0.01 * tg.gradients(loss(eager, x), eager).numpy()
+    assert_allclose(compiled.data, eager.data)
+
+
 def test_a_long_chain_needs_no_recursion():
     def f(x):
         for _ in range(5000):

@@ -1,6 +1,7 @@
 """NumPy's own functions, given a Tensor: a right result, or an error with the fix."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -117,6 +118,11 @@ def test_adding_into_an_array_works_only_if_no_gradient_is_lost():
         total += leaf(X)
     assert total is alias
     assert_array_equal(total, 2 * X)
+
+
+def test_a_series_or_frame_on_the_left_stays_in_the_graph():
+    (gradient,) = gradients_of(lambda t: pd.Series(A[0]) * t + (pd.DataFrame(A) - t), X)
+    assert_array_equal(gradient, [A[0] - 1] * 2)
 
 
 def test_storing_a_tensor_in_an_array_is_refused():

@@ -99,6 +99,7 @@ def test_ties_share_the_gradient_equally_in_both_modes(f, x, expected):
         (lambda x: tg.hypot(x[0], x[1]) + tg.arctan2(x[0], x[1]), [0, 0], [0, 0]),
         (tg.prod, [5, 0, 7], [0, 35, 0]),
         (tg.prod, [0, 0, 7], [0, 0, 0]),
+        (lambda x: tg.prod(x) * 1e200, [1e-200, 1e-200], [1, 1]),
         (tg.cumprod, [2, 0, 3], [1, 8, 0]),
         (tg.det, [[1, 2], [2, 4]], [[4, -2], [-2, 1]]),
         (tg.det, [[1, 2, 3], [4, 5, 6], [7, 8, 9]], [[-3, 6, -3], [6, -12, 6], [-3, 6, -3]]),

@@ -73,6 +73,21 @@ def test_iteration_length_and_membership():
         list(x.sum())
 
 
+def test_iterating_copies_a_lent_array_only_once():
+    def work(rows):
+        x = leaf(np.ones((rows, 64)))
+        held = x.data
+        total = work_done(lambda: sum(row.sum() for row in x).backward())
+        assert_array_equal(x.grad, held)
+        return total
+
+    assert work(160) < 4.1 * work(40)
+
+
+def test_take_reads_booleans_as_numbers():
+    assert tg.take(leaf([5.0, 7.0]), [True, False]).tolist() == [7, 5]
+
+
 def test_item_assignment_in_a_graph_is_refused_with_the_fix():
     x, plain = leaf([1.0, 2.0]), Tensor([0.0, 0.0])
     for target, value in [(x, 0), (x * 2, 0), (plain, x[0])]:

@@ -54,6 +54,7 @@ def test_conversions():
         ("x.softmax(dim=1)", "axis="),
         ("tg.concatenate([x, x], dim=1)", "axis="),
         ("x.max(1, keepdim=True)", "keepdims="),
+        ("x.mean([0, 1])", "tuple"),
         ("x.std(unbiased=True)", "ddof=1"),
         ("x.view(6)", r"\.reshape"),
         ("x.unsqueeze(0)", "expand_dims"),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias
 
 from tinygrad_ann import ops
-from tinygrad_ann.engine.mode import is_recording
+from tinygrad_ann.engine.mode import MODE, is_recording
 from tinygrad_ann.engine.primitive import Operation, is_tensor, value_of
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.ops import dispatch, habits
@@ -102,6 +102,7 @@ class Methods:
 
     __array_ufunc__ = dispatch.array_ufunc
     __array_function__ = dispatch.array_function
+    __pandas_priority__ = 5000  # so that `series * t` is left to the Tensor
     __getitem__ = _method(getitem)
 
     abs = _method(ops.abs)
@@ -225,8 +226,13 @@ class Methods:
             raise TypeError("A tensor with no axes has no length, and cannot be iterated over.")
         return int(self.shape[0])
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        rows = self
+        if MODE.get()[2] is None and self._lent:
+            whole = self.copy()
+            if self._lent:  # someone still holds `.data`, so each row would copy all of it again
+                rows = whole
+        return (rows[row] for row in range(len(self)))
 
     def __contains__(self, value: Operand) -> bool:
         return bool(ops.any(self == value))

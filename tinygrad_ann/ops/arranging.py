@@ -42,8 +42,8 @@ def on_one_axis(x: Operand, axis: int | None) -> tuple[Operand, int]:
 def take(x: Operand, indices: Operand, axis: int | None = None) -> Operand:
     """The elements at `indices` along `axis`, or of the flattened `x`."""
     x, axis = on_one_axis(x, axis)
-    if getattr(indices, "dtype", None) == np.bool_:  # here they mean 0 and 1, and not a mask
-        indices = astype(indices, np.intp)
+    if (indices if is_tensor(indices) else np.asarray(indices)).dtype == np.bool_:
+        indices = astype(indices, np.intp)  # here they mean 0 and 1, and not a mask
     return getitem(x, along(axis, indices))
 
 
@@ -70,8 +70,9 @@ def line_by_line(indices: Operand, shape: Shape, axis: int) -> Key:
 
 def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
     """The diagonal of two axes, as the last axis. A positive `offset` is above the main one."""
-    if (axis1, axis2, len(shape_of(x))) != (0, 1, 2):
-        x = moveaxis(x, (axis1, axis2), (-2, -1))
+    if (axis1, axis2, len(shape_of(x))) == (0, 1, 2):
+        return getitem(x, _diagonal_index(shape_of(x), offset))
+    x = moveaxis(x, (axis1, axis2), (-2, -1))
     return getitem(x, (..., *_diagonal_index(shape_of(x), offset)))
 
 

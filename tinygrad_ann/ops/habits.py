@@ -59,7 +59,9 @@ def explains_keywords(function: F) -> F:
     def explained(*args: Any, **keywords: Any) -> Any:
         try:
             return function(*args, **keywords)
-        except TypeError:
+        except TypeError as error:
+            if "'list' object cannot be interpreted as an integer" in str(error):
+                raise TypeError(f"{function.__name__} takes several axes as a tuple.") from None
             if fixes := [f"for {key}=, {KEYWORDS[key]}" for key in keywords if key in KEYWORDS]:
                 message = f"{function.__name__} does not take that keyword: {'; '.join(fixes)}."
                 raise TypeError(message) from None

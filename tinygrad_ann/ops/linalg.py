@@ -82,8 +82,9 @@ def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Operand:
     rest_a = [i for i in range(len(left)) if i not in of_a]
     rest_b = [i for i in range(len(right)) if i not in of_b]
     rows, columns = [left[i] for i in rest_a], [right[i] for i in rest_b]
-    a = reshape(transpose(a, [*rest_a, *of_a]), (math.prod(rows), math.prod(shared)))
-    b = reshape(transpose(b, [*of_b, *rest_b]), (math.prod(shared), math.prod(columns)))
+    a, b = transpose(a, [*rest_a, *of_a]), transpose(b, [*of_b, *rest_b])
+    a = reshape(a, (math.prod(rows), math.prod(shared))) if rows else ravel(a)
+    b = reshape(b, (math.prod(shared), math.prod(columns))) if columns else ravel(b)
     return reshape(matmul(a, b), (*rows, *columns))
 
 

@@ -38,8 +38,8 @@ solve: Operation = primitive(
 )
 
 
-def _cofactors_forward(a: Value) -> Value:
-    determinant = np.linalg.det(a)
+def _cofactors_forward(a: Value, determinant: Value) -> Value:
+    determinant = np.asarray(determinant, a.dtype)
     if determinant.all():
         return determinant[..., None, None] * np.linalg.inv(a).mT
     u, singular_values, vt = np.linalg.svd(a)  # slower, but it needs no inverse
@@ -47,7 +47,8 @@ def _cofactors_forward(a: Value) -> Value:
     return orientation * (u * product_of_others(singular_values, -1)[..., None, :]) @ vt
 
 
-def _cofactors_rule(g: Operand, y: Operand, a: Operand) -> Operand:
+def _cofactors_rule(g: Operand, y: Operand, a: Operand, determinant: Operand) -> Operand:
+    # The determinant is passed only to save computing it again: this covers its change too.
     inverse = inv(_far_from_singular(a)).mT
     return (g * y).sum((-2, -1), keepdims=True) * inverse - y @ g.mT @ inverse
 
@@ -62,11 +63,11 @@ def _refuse_singular(a: Value) -> Value:
 
 
 _far_from_singular: Operation = primitive("nonsingular", _refuse_singular, lambda g, y, a: g)
-_cofactors: Operation = primitive("cofactors", _cofactors_forward, _cofactors_rule)
+_cofactors: Operation = primitive("cofactors", _cofactors_forward, _cofactors_rule, None)
 det: Operation = primitive(
     "det",
     np.linalg.det,
-    lambda g, y, a: g[..., None, None] * _cofactors(a),
+    lambda g, y, a: g[..., None, None] * _cofactors(a, y),
     doc="The determinant. At a singular matrix its gradient is exact, and its Hessian an error.",
 )
 # One factorisation gives both parts. The logarithm is then joined to the matrix that it came from.

@@ -112,7 +112,7 @@ def cumsum(x: Operand, axis: int | None = None) -> Operand:
     return _cumsum(x, axis=axis)
 
 
-# Products. The usual gradient, y / x, fails at a zero, so these rules never divide.
+# Products. The usual gradient, y / x, fails at a zero, where one must multiply the others.
 
 
 def _shifted(x: Operand, axis: int, steps: int, fill: float) -> Operand:
@@ -149,11 +149,15 @@ def _cumprod_rule(g: Operand, y: Operand, x: Operand, axis: int) -> Operand:
     return _shifted(y, axis, 1, fill=1) * _reversed(total, axis)
 
 
-_prod: Operation = primitive(
-    "prod",
-    np.multiply.reduce,
-    lambda g, y, x, axis, keepdims: aligned(g, x, axis) * product_of_others(x, axis),
-)
+def _prod_rule(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: bool) -> Operand:
+    if type(x) is np.ndarray:  # known values, and no higher derivative to follow
+        limits, size = np.finfo(x.dtype), np.abs(y)
+        if ((limits.tiny < size) & (size < limits.max)).all():
+            return aligned(g * y, x, axis) / x
+    return aligned(g, x, axis) * product_of_others(x, axis)
+
+
+_prod: Operation = primitive("prod", np.multiply.reduce, _prod_rule)
 _cumprod: Operation = primitive("cumprod", np.multiply.accumulate, _cumprod_rule)
 
 

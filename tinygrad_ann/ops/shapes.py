@@ -39,6 +39,12 @@ def _broadcast(x: Value, shape: Shape) -> Value:
     return filled
 
 
+def _stacked(inputs: Sequence[Value], axis: int) -> Value:
+    if axis == 0 and isinstance(inputs[0], (np.ndarray, np.generic)):
+        return np.array(inputs)  # the same, and ten times quicker for many small parts
+    return np.stack(inputs, axis)
+
+
 _reshape: Operation = primitive(
     "reshape",
     lambda x, shape: numpy_value(x).reshape(shape),
@@ -59,7 +65,7 @@ _astype: Operation = primitive(
 )
 _stack: Operation = primitive(
     "stack",
-    lambda inputs, axis: np.stack(inputs, axis) if axis else np.array(inputs),
+    _stacked,
     lambda g, y, inputs, position, axis: g[along(axis, position)],
     kind="linear",
     variadic=True,
