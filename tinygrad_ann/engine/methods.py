@@ -209,7 +209,8 @@ class Methods:
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
-        return self.transpose()
+        result: Tensor = ops.transpose(self)
+        return result
 
     @property
     def ndim(self: Any) -> int:

@@ -17,7 +17,7 @@ from tinygrad_ann.ops.reductions import Axis, add_up, aligned, floating
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and 1/∞ is the right answer
 def _logistic(x: Value) -> Value:
-    return 1 / (1 + np.exp(x * -1.0))
+    return 1.0 / (1.0 + np.exp(x * -1.0))
 
 
 @np.errstate(over="ignore")

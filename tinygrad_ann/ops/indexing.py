@@ -98,7 +98,7 @@ def _add_at(total: Array, key: Key, arrays: Sequence[Value], values: Value) -> N
     masks = [np.asarray(array).dtype.kind == "b" for array in arrays]
     if all(masks):  # a mask cannot repeat an element
         total[join(key, iter(arrays))] += values
-    elif any(masks) or len(arrays) < len(key) or values.size < 64:
+    elif values.size < 64 or any(masks) or len(arrays) < len(key):
         np.add.at(total, join(key, iter(arrays)), values)
     else:  # np.add.at is many times faster with one flat index
         leading, width = total.shape[: len(key)], math.prod(total.shape[len(key) :])
