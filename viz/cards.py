@@ -81,7 +81,10 @@ class Cards:
         """The name and the formula, with the value or the shape."""
         node = box.node
         if node is None:
-            return []
+            names = list(dict.fromkeys(edge.node.name for edge in box.uses if edge.node))
+            listed = ", ".join(names if len(names) <= 4 else [*names[:3], "…"])
+            is_worth_saying = names and not box.is_source
+            return [_Row(text(f"gives {listed}", size=NORMAL), 20)] if is_worth_saying else []
         formula = box.formula(_FORMULA_WIDTH)
         name = text(node.name + (f" = {notation.text(formula)}" if formula else ""), size=NORMAL)
         if node.shape:

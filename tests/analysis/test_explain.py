@@ -111,3 +111,10 @@ def test_a_tensor_that_plays_no_part_is_refused():
         tg.explain(loss, leaf(1.0))
     with pytest.raises(TypeError, match=r"explain\(loss, w\)"):
         tg.explain(loss, None)
+
+
+def test_latex_keeps_a_power_of_ten_together_and_an_exponent_bare():
+    w = leaf(2.0, "w")
+    latex = tg.explain((w**-2).named("v") / 3e7, w).latex()
+    assert r"v = {w}^{-2}" in latex
+    assert r"L = v / \left(3 \cdot 10^{7}\right)" in latex

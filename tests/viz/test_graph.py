@@ -408,3 +408,10 @@ def test_what_cannot_be_drawn_is_refused_with_the_cause():
         viz.graph(loss, wrt=leaf(1.0, "other"))
     with pytest.raises(ValueError, match="depth"):
         viz.graph(loss, depth=-1)
+
+
+def test_a_closed_module_with_several_results_names_them():
+    lstm = nn.LSTM(3, 4)
+    outputs, (_, cell) = lstm(np.ones((2, 5, 3)))
+    drawn = Drawn(viz.graph(outputs.named("o").sum() + cell.named("c").sum(), depth=0))
+    assert drawn.card("LSTM")[1] == "gives o, c"

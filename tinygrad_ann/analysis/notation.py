@@ -141,7 +141,7 @@ class _Text:
             return self.name(term.atom), ATOM
         if term.atom is not None:
             written = number(term.atom)
-            return self.number(written), PRODUCT if "−" in written else ATOM
+            return self.number(written), PRODUCT if "−" in written or "e" in written else ATOM
         form = FORMS.get(term.op)
         if form is not None and len(form.needs) == len(term.args):
             args = [
@@ -230,4 +230,6 @@ class _Latex(_Text):
         return rf"\left({written}\right)"
 
     def filled(self, form: Form, term: Term, args: list[str]) -> str:
+        if term.op in ("power", "sqrt"):  # a raised or roofed part needs no brackets
+            args[-1] = self.write(term.args[-1])
         return form.latex.format(*args)
