@@ -61,7 +61,9 @@ def plain_call(node: Node) -> Callable[..., Value]:
     op, options, shape, dtype = node.op, node.options, node.sample.shape, node.sample.dtype
 
     def call(*values: Value) -> Value:
-        result = op.forward(list(values), **options) if op.variadic else op.forward(*values, **options)
+        result = (
+            op.forward(list(values), **options) if op.variadic else op.forward(*values, **options)
+        )
         if np.shape(result) != shape:
             raise ValueError(
                 f"{op} returned shape {np.shape(result)}, and {shape} before. An operation whose "
@@ -92,7 +94,9 @@ class _Writer:
             for arg in node.args:
                 self.users[arg].append(node)
         self.inputs = [node for node in self.users if node.position is not None]
-        self.inputs += [n for n in {*self.results} if n.position is not None and n not in self.users]
+        self.inputs += [
+            n for n in {*self.results} if n.position is not None and n not in self.users
+        ]
         self.namespace: dict[str, Any] = {}
         self.counts: Counter[str] = Counter()
         self.names: dict[Node, str] = {}  # the variables
@@ -164,11 +168,19 @@ class _Writer:
     def _in_place(self, node: Node) -> str | None:
         """Write over an operand's memory, if nothing will look at it again."""
         ufunc = node.op and node.op.forward
-        if node.opaque or not isinstance(ufunc, np.ufunc) or ufunc.signature or not node.sample.ndim:
+        if (
+            node.opaque
+            or not isinstance(ufunc, np.ufunc)
+            or ufunc.signature
+            or not node.sample.ndim
+        ):
             return None
         for arg in node.args:
             if arg in self.names and not self.unwritten[arg] and _is_new_array(arg):
-                fits = (arg.sample.shape, arg.sample.dtype) == (node.sample.shape, node.sample.dtype)
+                fits = (arg.sample.shape, arg.sample.dtype) == (
+                    node.sample.shape,
+                    node.sample.dtype,
+                )
                 if fits and all(map(_is_new_array, self.users[arg])):  # no view of it lives on
                     operands = ", ".join(map(self._text, node.args))
                     return f"np.{ufunc.__name__}({operands}, out={self.names[arg]})"

@@ -89,7 +89,9 @@ class Step:
 
     def __repr__(self) -> str:
         state = f"eager, as {self.fallback}" if self.fallback else "compiled"
-        return f"<{self.backend} step: {state if self.latest or self.fallback else 'not yet called'}>"
+        return (
+            f"<{self.backend} step: {state if self.latest or self.fallback else 'not yet called'}>"
+        )
 
     def __call__(self, *batch: Any, **keywords: Any) -> float:
         """Compute `loss_fn(*batch)`, update the weights once, and return that loss."""

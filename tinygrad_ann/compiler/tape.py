@@ -15,7 +15,7 @@ from weakref import ref
 import numpy as np
 
 from tinygrad_ann.engine.mode import MODE, Scope
-from tinygrad_ann.engine.primitive import Primitive, as_seen, constant, identity
+from tinygrad_ann.engine.primitive import Primitive, as_seen, constant, is_tensor
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value, as_constant
@@ -24,6 +24,7 @@ from tinygrad_ann.ops.shapes import astype
 
 # An exponent like these is part of the tape, not an input: x² is far cheaper than xᵖ.
 FIXED_EXPONENTS = (2, 3, 4, 1, 0, 0.5, -0.5, -1, -2)
+_NODE_FIELDS = "op _inputs _seen _options _output _live _scope _born _requires_grad".split()
 _IMMUTABLE = (int, float, str, type, type(None), type(...), np.dtype, np.generic)
 
 
@@ -240,36 +241,38 @@ class Run:
             try:
                 self.compute()
             finally:
-                self.deliver({slot: real._value for slot, real in enumerate(self.computed)}, True)
+                self._join_graph()
+
+    def _join_graph(self) -> None:
+        """Put the tensors that the user holds in the places of their real nodes."""
+        held = [result() for _, _, result in self.path]
+        self.deliver({slot: real._value for slot, real in enumerate(self.computed)})
+        twins = {real: tensor for real, tensor in zip(self.computed, held) if tensor is not None}
+        for real in self.computed:
+            real._inputs = tuple(twins.get(x, x) if is_tensor(x) else x for x in real._inputs)
+            if real in twins:
+                for field_name in _NODE_FIELDS:
+                    setattr(twins[real], field_name, getattr(real, field_name))
 
     def escaped(self) -> list[int]:
         """The slots whose values someone still wants."""
         held = [event.slot for event, _, result in self.path if result() is not None]
         return held + [slot for _, _, slot in self.assigned.values()]
 
-    def deliver(self, values: Mapping[int, Value], with_graph: bool = False) -> None:
-        """Give the pending tensors their values. One whose computation failed becomes NaN."""
-        for event, scope, result in self.path:
+    def deliver(self, values: Mapping[int, Value]) -> None:
+        """Give the pending tensors their values. One that was never computed becomes NaN."""
+        for event, _, result in self.path:
             tensor = result()
             if tensor is None:
                 continue
             name, logits, value = tensor.name, tensor._logits, values.get(event.slot)
             tensor.__class__ = Tensor
-            if value is None:
-                tensor._become(np.full(event.shape, np.nan))
-            elif with_graph and event.requires_grad:
-                real = self.computed[event.slot].named(name) if name else self.computed[event.slot]
-                tensor._become(value, _IDENTITY, (real,), (value,), {}, (0,), scope)
-            else:
-                tensor._become(value)
+            tensor._become(np.full(event.shape, np.nan) if value is None else value)
             tensor.name, tensor._logits = name, logits
         for tensor, (kind, old_value, slot) in self.assigned.items():
             tensor.__class__, tensor._output, tensor._scope = kind, None, None
             tensor._assign(values.get(slot, old_value))
         self.assigned = {}
-
-
-_IDENTITY: Primitive = identity.op  # type: ignore[attr-defined]
 
 
 def _untraced(
@@ -286,7 +289,11 @@ def _untraced(
 def _is_immutable(option: Any) -> bool:
     if isinstance(option, slice):
         option = (option.start, option.stop, option.step)
-    return all(map(_is_immutable, option)) if isinstance(option, tuple) else isinstance(option, _IMMUTABLE)
+    return (
+        all(map(_is_immutable, option))
+        if isinstance(option, tuple)
+        else isinstance(option, _IMMUTABLE)
+    )
 
 
 def _is_mask(index: Operand) -> bool:

@@ -111,15 +111,20 @@ def contribution(
         part = op.rules[0](grad, output, inputs, position, **node._options)
     elif len(inputs) == 2 and not node._options:  # spelt out, the commonest call is much quicker
         part = op.rules[position](grad, output, inputs[0], inputs[1])
+    elif len(inputs) == 1 and not node._options:
+        part = op.rules[0](grad, output, inputs[0])
     else:
         part = op.rules[position](grad, output, *inputs, **node._options)
 
     x = inputs[position]
     if type(part) is type(x) is float64 and part == part:
         return part  # a scalar that is not NaN needs none of what follows
-    if type(part) is Piece:
+    if type(part) is ndarray and part.shape == x.shape and part.dtype is x.dtype:
+        if part is grad or op.kind != "pointwise" or not has_nan(part):
+            return part  # nor does an array that fits
+    elif type(part) is Piece:
         return part
-    if part is None:
+    elif part is None:
         raise TypeError(f"The rule of {op} for input {position} returned None, not a gradient.")
 
     shape = shape_of(part)
@@ -170,9 +175,11 @@ def _seed(root: Tensor, gradient: Any) -> Operand:
         )
     if gradient is not None:
         return fitted(value_of(gradient), root._value, "The gradient passed to backward()")
+    if not root.shape:
+        return root.dtype.type(1)
     if root.size != 1:
         raise ValueError(
             f"backward() needs a single number, not shape {root.shape}. Reduce it first, as in "
             ".sum().backward(), or pass the gradient of the result: .backward(gradient)."
         )
-    return np.ones(root.shape, root.dtype) if root.shape else root.dtype.type(1)
+    return np.ones(root.shape, root.dtype)

@@ -107,7 +107,7 @@ def primitive(
                 x = sample = x._snapshot() if x._lent else x._value
             elif type(x) not in PYTHON_NUMBERS:
                 borrowed = True
-                if not isinstance(x, (np.ndarray, np.generic)):
+                if type(x) not in _NUMPY and not isinstance(x, (np.ndarray, np.generic)):
                     x = as_array(x)
             values.append(x)
 
@@ -117,7 +117,7 @@ def primitive(
             for position, x in enumerate(inputs):
                 if not isinstance(x, Tensor) and type(x) not in PYTHON_NUMBERS:
                     values[position] = as_constant(values[position], keep=bool(live))
-        if options:
+        if options and not _MUTABLE.isdisjoint(map(type, options.values())):
             for key, option in options.items():
                 if isinstance(option, (list, np.ndarray)):
                     options[key] = copy(option)
@@ -128,7 +128,7 @@ def primitive(
             shapes = " and ".join(str(np.shape(value)) for value in values[:8])
             error.args = (f"{name} failed on shape {shapes}: {error}", *error.args[1:])
             raise
-        if type(output) is not type(sample) or output.dtype is not sample.dtype:
+        if type(output) not in _NUMPY or output.dtype is not sample.dtype:
             output = _checked(name, output)
             if "dtype" not in options:
                 output = without_drift(output, values)
@@ -145,6 +145,8 @@ def primitive(
     return apply
 
 
+_NUMPY = frozenset((np.ndarray, np.float64, np.float32))
+_MUTABLE = frozenset((list, np.ndarray))
 _new = object.__new__
 
 

@@ -156,7 +156,8 @@ class Tensor(Methods):
     @property
     def grad(self) -> Value:
         """The gradient as a NumPy value, or None before `backward`. Set None or 0 to reset it."""
-        if self._grad_shared:  # a rule may hand the same array to several tensors
+        # A rule may hand the same array to several tensors.
+        if self._grad_shared and self._grad is not None:
             self._grad = as_value(self._grad)
             self._grad_shared = False
         return self._grad

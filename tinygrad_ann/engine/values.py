@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import isnan
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +26,7 @@ np.empty(30 << 20, np.uint8)
 
 def as_array(data: Any, dtype: Any = None, copy: bool | None = None) -> Array:
     """`data` as an array of real numbers, or an error that says why it is not one."""
-    if type(data) is not np.ndarray and np.any(getattr(data, "_mask", False)):
+    if hasattr(data, "_mask") and np.any(data._mask):
         raise TypeError("A masked array would lose its mask: fill it first, with .filled(value).")
     array = np.asarray(data)
     if array.dtype.kind == "O" and hasattr(data, "dtypes"):  # a DataFrame with mixed columns
@@ -82,5 +83,4 @@ def aligned_zeros(shape: int | Shape, dtype: Any) -> Array:
 def has_nan(value: Value) -> bool:
     """Whether any element is NaN. Overflow warnings must be switched off."""
     flat = np.asarray(value).ravel("K")
-    squares = flat.dot(flat)  # the quickest way to meet every element
-    return bool(squares != squares)
+    return isnan(flat.dot(flat))  # the quickest way to meet every element

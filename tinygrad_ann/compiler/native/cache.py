@@ -26,7 +26,9 @@ from numba.types import boolean, float32, float64, int8, int16, int32, int64
 from numba.types import uint8, uint16, uint32, uint64
 from tinygrad_ann.compiler.native.intrinsics import add_in_any_order, pointer, select, shifted
 from tinygrad_ann.compiler.native.intrinsics import call, peek, publish, swap_if
-from tinygrad_ann.compiler.native.maths import exp, log, maximum, minimum, tanh
+from tinygrad_ann.compiler.native.intrinsics import maximum_in_any_order
+from tinygrad_ann.compiler.native.intrinsics import prefetch, scratch, vectorise, view
+from tinygrad_ann.compiler.native.maths import exp, log, log1p, maximum, minimum, tanh
 from tinygrad_ann.compiler.native.tiles import dot_tile, outer_tile
 """
 # Numba does not notice when a function that a kernel calls has changed.

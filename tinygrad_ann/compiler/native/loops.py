@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.compiler.native.fusion import Group, accesses
+from tinygrad_ann.compiler.native.fusion import Group, accesses, repeats
 from tinygrad_ann.compiler.native.symbols import Buffer, Statement, Symbol
 from tinygrad_ann.compiler.native.tasks import WORTH_SHARING, Task, address, kernel_source, shares
+from tinygrad_ann.compiler.native.tiles import HAS_MASKS
+from tinygrad_ann.engine.values import CACHE_LINE
+
+Axis: TypeAlias = tuple[int, tuple[int, ...]]
 
 TYPES = {
     "bool": "boolean",
@@ -45,7 +49,7 @@ _FORMS = {
     "expect": "{0} != {1}",
 }
 _POWERS = {1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}", 0.5: "np.sqrt({0})", -1: "1 / {0}"}
-_VECTOR_MATHS = ("exp", "tanh", "log")  # for float32
+_VECTOR_MATHS = ("exp", "tanh", "log", "log1p")  # for float32
 # These go one element at a time, so on a large array NumPy's own loops are faster.
 _SCALAR_MATHS = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "power", "sin", "cos", "tan", "arctan"),
@@ -63,7 +67,11 @@ def _form(statement: Statement) -> str | None:
             return _POWERS[statement.args[1]]
     if function in _VECTOR_MATHS and dtype == np.float32:
         return f"{function}({{0}})"
-    if function in _SCALAR_MATHS and dtype.kind == "f" and statement.out.size <= LONGEST_SCALAR_LOOP:
+    if (
+        function in _SCALAR_MATHS
+        and dtype.kind == "f"
+        and statement.out.size <= LONGEST_SCALAR_LOOP
+    ):
         return f"np.{function}({', '.join(f'{{{i}}}' for i in range(len(statement.args)))})"
     return None
 
@@ -84,12 +92,12 @@ def _literal(value: Any) -> str:
     return f"{TYPES[value.dtype.name]}({'np.nan' if number != number else text})"
 
 
-def _axes(shape: Sequence[int], views: Sequence[Symbol]) -> list[tuple[int, tuple[int, ...]]]:
+def _axes(shape: Sequence[int], views: Sequence[Symbol]) -> list[Axis]:
     """The loops, outermost first, as (length, each view's step). Neighbours merge if they can."""
     axes = [(n, steps) for n, *steps in zip(shape, *(view.steps for view in views)) if n > 1]
     full = [i for i in range(len(views)) if all(steps[i] for _, steps in axes)]
     axes.sort(key=lambda axis: -sum(abs(axis[1][i]) for i in full or range(len(views))))
-    merged: list[tuple[int, tuple[int, ...]]] = []
+    merged: list[Axis] = []
     for length, steps in axes:
         if merged and merged[-1][1] == tuple(length * step for step in steps):
             length *= merged.pop()[0]
@@ -118,7 +126,8 @@ def loop_task(group: Group, used_elsewhere: Container[Buffer]) -> Task:
     # One loop has its length in the table: the outermost that threads can share, if there is one.
     targets = [i for i, place in enumerate(views) if place in stored]
     free = [k for k, (_, steps) in enumerate(axes) if all(steps[i] for i in targets)]
-    work = group.size * (len(statements) + 4 * len(views)) / 16 if free else 0
+    arrays = sum(any(view.steps) for view in views.values())
+    work = group.size * (len(statements) / 3 + 4 * arrays) / 16 if free else 0
     split = free[0] if work >= WORTH_SHARING else 0
     length, steps = axes[split]
     tables = [
@@ -134,11 +143,14 @@ def loop_task(group: Group, used_elsewhere: Container[Buffer]) -> Task:
         index = " + ".join(f"{step} * i{k}".removeprefix("1 * ") for k, step in terms.items())
         depth = max(terms, default=-1) + 1
         if place in loaded:
-            before[depth].append(f"{name}_ = {name}[{index or 0}]{' != 0' * (views[place].dtype == bool)}")
+            before[depth].append(
+                f"{name}_ = {name}[{index or 0}]{' != 0' * (views[place].dtype == bool)}"
+            )
         if place in stored:
             after[depth].append(f"{name}[{index or 0}] = {name}_")
     before[0].append("failed = False")
     before[-1] += _body(statements, {place: f"{name}_" for place, name in names.items()})
+    after[-1] += _hint(axes, split, targets)
 
     lines = list(before[0])
     for k, (length, _) in enumerate(axes):
@@ -148,6 +160,15 @@ def loop_task(group: Group, used_elsewhere: Container[Buffer]) -> Task:
         lines += ["    " * depth + line for line in after[depth]]
     pointers = {names[place]: _stored_as(view) for place, view in views.items()}
     return Task(kernel_source(["n"], pointers, [*lines, "return failed"]), tables)
+
+
+def _hint(axes: Sequence[Axis], split: int, targets: list[int]) -> list[str]:
+    """Ask for vectors in the innermost loop, if it runs along memory."""
+    length, steps = axes[-1]
+    if any(step not in (0, 1) for step in steps) or (length < 5 and split != len(axes) - 1):
+        return []
+    sums = any(not steps[i] for i in targets)  # several totals hide the time that an addition takes
+    return [f"vectorise({4 if sums and length >= 256 else 1}, {HAS_MASKS})"]
 
 
 def _body(statements: Sequence[Statement], variables: dict[Any, str]) -> list[str]:
@@ -163,13 +184,18 @@ def _body(statements: Sequence[Statement], variables: dict[Any, str]) -> list[st
                 operands.append(f"{TYPES[dtype.name]}({variables[x.place]})")
         out, form = statement.out, _form(statement)
         assert form is not None
-        if statement.function == "add" and out.dtype.kind == "f" and statement.args[0] is out:
-            form = "add_in_any_order({0}, {1})" if 0 in out.steps else form
+        if statement.function in ("add", "maximum") and out.dtype.kind == "f" and repeats(out):
+            form = statement.function + "_in_any_order({0}, {1})"
         value = form.format(*operands)
         if statement.function == "expect":
             lines.append(f"failed |= {value}")
             continue
-        if out.dtype.kind in "iu" or out.dtype != statement.dtypes[-1] or "1 /" in form or out.dtype == bool:
+        if (
+            out.dtype.kind in "iu"
+            or out.dtype != statement.dtypes[-1]
+            or "1 /" in form
+            or out.dtype == bool
+        ):
             value = f"{TYPES[out.dtype.name]}({value})"  # Numba would widen what NumPy does not
         lines.append(f"{variables.setdefault(out.place, f't{len(variables)}')} = {value}")
     return lines
@@ -183,8 +209,13 @@ def rows_task(statement: Statement) -> Task:
     copy = "out[{0} * i + j] = source[{0} * row + j]"
     add = "out[{0} * row + j] += source[{0} * i + j]"
     wide = width >= 256  # then threads share the columns, as the product that follows will
+    fetch = [  # rows picked at random would otherwise arrive from memory one by one
+        f"    for j in range(0, columns * (i + 4 < n), {CACHE_LINE // out.dtype.itemsize}):",
+        f"        prefetch(shifted(source, {width} * numbers[i + 4] + j))",
+    ]
     body = [
         "for i in range(n):",
+        *(fetch if taking and wide else []),
         "    row = numbers[i] + rows * (numbers[i] < 0)",
         "    if row < 0 or row >= rows:",
         "        return True",

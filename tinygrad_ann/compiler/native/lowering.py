@@ -66,7 +66,9 @@ class Lowered:
                 g = g.copy()  # otherwise the whole update would crawl along its strides
             if clip is not None:
                 g = g * clip.astype(g.dtype)
-            state = [script.new(s.copy(), permanent=True, external=True) for s in optimizer.state[i]]
+            state = [
+                script.new(s.copy(), permanent=True, external=True) for s in optimizer.state[i]
+            ]
             constants = [self.constants[row, j] for j in range(self.constants.shape[1])]
             for constant in constants:
                 constant.weak = True
@@ -130,7 +132,9 @@ class Lowered:
         if node.opaque:
             raise Unsupported(node.op.name)
         forward = _BY_HAND.get(node.op.name, node.op.forward)
-        result = forward(args, **node.options) if node.op.variadic else forward(*args, **node.options)
+        result = (
+            forward(args, **node.options) if node.op.variadic else forward(*args, **node.options)
+        )
         if not isinstance(result, Symbol):  # the result depends only on shapes
             result = self.script.constant(result)
         if result.shape != node.sample.shape:
@@ -158,7 +162,9 @@ def _rows(function: str, out: Symbol, source: Symbol, numbers: Symbol) -> None:
     width = math.prod(out.shape[1:] if function == "add_rows" else source.shape[1:])
     flat_out, flat_source = out.reshape(-1, width), source.contiguous().reshape(-1, width)
     extra = (flat_out,) if function == "add_rows" else ()
-    out.script.statements.append(Statement("rows", function, flat_out, (flat_source, numbers, *extra)))
+    out.script.statements.append(
+        Statement("rows", function, flat_out, (flat_source, numbers, *extra))
+    )
 
 
 def _getitem(inputs: list[Symbol], key: tuple[Any, ...]) -> Symbol:
@@ -166,7 +172,9 @@ def _getitem(inputs: list[Symbol], key: tuple[Any, ...]) -> Symbol:
     if not arrays:
         return x[key]
     numbers = _row_numbers(key, arrays)
-    out = x.script.new(np.ascontiguousarray(x.array[arrays[0].array]).reshape(arrays[0].shape + x.shape[1:]))
+    out = x.script.new(
+        np.ascontiguousarray(x.array[arrays[0].array]).reshape(arrays[0].shape + x.shape[1:])
+    )
     _rows("take_rows", out, x, numbers)
     return out
 

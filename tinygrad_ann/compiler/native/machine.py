@@ -59,11 +59,15 @@ class Machine:
         for buffer, offset in offsets.items():
             self._origins[self._numbers[buffer]] = self._workspace.ctypes.data + offset
             if buffer.contents is not None:
-                self._workspace[offset : offset + buffer.size] = buffer.contents.ravel().view(np.uint8)
+                self._workspace[offset : offset + buffer.size] = buffer.contents.ravel().view(
+                    np.uint8
+                )
 
         tasks = [stage for stage in stages if isinstance(stage, Task)]
         words = [word for task in tasks for table in task.tables for word in table]
-        self._bases = np.array([self._numbers[w.buffer] if isinstance(w, Address) else 0 for w in words], int)
+        self._bases = np.array(
+            [self._numbers[w.buffer] if isinstance(w, Address) else 0 for w in words], int
+        )
         self._offsets = np.array([w.offset if isinstance(w, Address) else w for w in words], int)
         self._tables, self._outdated = np.zeros(len(words), np.int64), True
 
@@ -147,7 +151,10 @@ class Machine:
         it, the port `result` is copied into `results`.
         """
         self._link()
-        streams = [(rows.ctypes.data, port.ctypes.data, port.nbytes, port.nbytes, 0) for rows, port in feeds]
+        streams = [
+            (rows.ctypes.data, port.ctypes.data, port.nbytes, port.nbytes, 0)
+            for rows, port in feeds
+        ]
         streams.append((result.ctypes.data, results.ctypes.data, result.nbytes, 0, result.nbytes))
         tables = np.array(streams)
         first, copy = tables.ctypes.data, cache.compiled(STREAM).address

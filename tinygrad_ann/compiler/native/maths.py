@@ -14,7 +14,9 @@ from numpy import float32, int32
 
 from tinygrad_ann.compiler.native.intrinsics import bits_of, from_bits, multiply_add, select
 
-inlined: Any = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined: Any = numba.njit(
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 # ln 2 in two parts, the first so short that its multiples are exact.
 LN2_HIGH = float32(355 / 512)
@@ -86,3 +88,10 @@ def log(x: Any) -> Any:
     result = multiply_add(n, LN2_HIGH, multiply_add(n, LN2_LOW, series))
     edge = select(x == 0, float32(-np.inf), select(x > 0, x, float32(np.nan)))
     return select((x > 0) & (x < np.inf), result, edge)
+
+
+@inlined
+def log1p(x: Any) -> Any:
+    """log(1 + x), corrected for the rounding of that sum."""
+    total = x + float32(1)
+    return select((total == 1) | (x == np.inf), x, log(total) * (x / (total - float32(1))))

@@ -24,6 +24,7 @@ from tinygrad_ann.compiler.native.tiles import DOT_TILE, REGISTERS, lanes
 
 WORTH_BLAS = 2**28  # multiplications in one product
 DEPTH = 256  # how much of the shared axis one pass covers, so that its part of b stays cached
+SPARSE_FROM = 0.6  # the share of zeros from which skipping them pays
 LONG_DOT = 48  # from this length on, adding up a vector's lanes costs less than transposing b
 
 
@@ -61,7 +62,9 @@ def _product(a: Symbol, b: Symbol) -> Symbol:
     if a.steps[2] == b.steps[1] == 1 and k >= LONG_DOT:
         form = "dots"
     elif n == 1 and a.steps[1] == 1:  # a column is better computed as a row
-        return _product(b.swapaxes(1, 2), a.swapaxes(1, 2)).swapaxes(1, 2) if m > 1 else _outer(a, b)
+        return (
+            _product(b.swapaxes(1, 2), a.swapaxes(1, 2)).swapaxes(1, 2) if m > 1 else _outer(a, b)
+        )
     else:
         return _outer(a, b)
     out = a.script.new(np.ascontiguousarray(a.array @ b.array))
@@ -77,32 +80,74 @@ def _outer(a: Symbol, b: Symbol) -> Symbol:
     return out
 
 
+DENSE = """\
+for s in range(count):
+    for start in range(0, k, depth):
+        for j in range(0, n, {columns}):
+            for i in range(0, m, {rows}):
+                {tile}m - i, n - j, min(depth, k - start), start > 0,
+                    shifted(a, s * a_next + i * a_row + start * a_column), a_row, a_column,
+                    shifted(b, s * b_next + start * b_row + j * b_column), b_step,
+                    shifted(c, s * c_next + i * c_row + j), c_row)
+return False"""
+# Skips the zeros of a, unless that would hide a NaN or an infinity in b. The sums are the same.
+SPARSE = """\
+used = scratch(0)
+for s in range(count):
+    for start in range(0, k, 64):
+        length, b_block, broken = min(64, k - start), shifted(b, s * b_next + start * b_row), False
+        for t in range(length):
+            for j in range(n):
+                broken |= b_block[t * b_row + j] * {dtype}(0) != 0
+        for top in range(0, m, 256):
+            rows, a_block = min(256, m - top), shifted(a, s * a_next + top * a_row + start * a_column)
+            for i in range(rows):
+                used[i] = -int64(broken) & ~(-2 << (length - 1))
+{find}
+            for j in range(0, n, {columns}):
+                for i in range(rows):
+                    {tile}1, n - j, used[i], start > 0,
+                        shifted(a_block, i * a_row), a_row, a_column, shifted(b_block, j), b_row,
+                        shifted(c, s * c_next + (top + i) * c_row + j), c_row)
+return False"""
+ALONG_ROWS = """\
+            for i in range(rows):
+                bits = 0
+                for t in range(length):
+                    bits |= int64(a_block[i * a_row + t] != 0) << t
+                used[i] |= bits"""
+DOWN_COLUMNS = """\
+            for t in range(length):
+                for i in range(rows):
+                    used[i] |= int64(a_block[t * a_column + i] != 0) << t"""
+
+
 def product_task(statement: Statement) -> Task:
-    """The kernel for a stack of products. Only its tile is fixed: all sizes are in the table."""
+    """The kernel for a stack of products. Its tile is fixed, and the sizes are in its table."""
     c, (a, b) = statement.out, statement.args
     (count, m, k), n = a.shape, b.shape[2]
     per_vector = lanes(c.dtype.itemsize)
+    needed = math.ceil(n / per_vector)
     if statement.function == "dots":
         rows, columns = DOT_TILE
         depth, b_step, tile = k, b.steps[2], "dot_tile("
     else:
-        needed = math.ceil(n / per_vector)
-        vectors = math.ceil(needed / math.ceil(needed / (REGISTERS // 8)))
-        rows, columns = (6 if 8 * vectors >= REGISTERS else 8), vectors * per_vector
-        depth, b_step = math.ceil(k / math.ceil(k / DEPTH)), b.steps[1]
+        # The choice rests on one batch, which is safe because it cannot change the result.
+        sparse = (
+            needed >= 6 and k >= 32 and 1 in a.steps[1:] and np.mean(a.array == 0) >= SPARSE_FROM
+        )
+        vectors = math.ceil(needed / math.ceil(needed / (8 if sparse else REGISTERS // 8)))
+        rows = 1 if sparse else 6 if 8 * vectors >= REGISTERS else 8
+        columns, depth, b_step = (
+            vectors * per_vector,
+            math.ceil(k / math.ceil(k / DEPTH)),
+            b.steps[1],
+        )
         tile = f"outer_tile({rows}, {vectors}, {n % columns != 0}, "
+    find = ALONG_ROWS if a.steps[2] == 1 else DOWN_COLUMNS
+    template = SPARSE if rows == 1 else DENSE
+    body = template.format(rows=rows, columns=columns, tile=tile, find=find, dtype=c.dtype)
 
-    body = [
-        "for s in range(count):",
-        "    for start in range(0, k, depth):",
-        f"        for j in range(0, n, {columns}):",
-        f"            for i in range(0, m, {rows}):",
-        f"                {tile}m - i, n - j, min(depth, k - start), start > 0,",
-        "                    shifted(a, s * a_next + i * a_row + start * a_column), a_row, a_column,",
-        "                    shifted(b, s * b_next + start * b_row + j * b_column), b_step,",
-        "                    shifted(c, s * c_next + i * c_row + j), c_row)",
-        "return False",
-    ]
     numbers = {"count": count, "m": m, "n": n, "k": k, "depth": depth, "b_step": b_step}
     for name, x in zip("abc", (a, b, c)):
         numbers |= dict(zip((f"{name}_next", f"{name}_row", f"{name}_column"), x.steps))
@@ -120,4 +165,6 @@ def product_task(statement: Statement) -> Task:
         ]
         for start, length in shares(numbers[axis], _work(a, b), unit)
     ]
-    return Task(kernel_source(list(numbers), dict.fromkeys("abc", c.dtype.name), body), tables)
+    return Task(
+        kernel_source(list(numbers), dict.fromkeys("abc", c.dtype.name), body.splitlines()), tables
+    )

@@ -106,9 +106,8 @@ class NativeProgram:
         _attached = self._load(inputs)
         constants = np.empty((len(rows), *self._constants.shape))
         numbers = self._constants_at(np.arange(1, len(rows) + 1), self._optimizer.lr)
-        for row, values in enumerate(numbers):
-            for column, value in enumerate(values):
-                constants[:, row if len(numbers) > 1 else slice(None), column].T[...] = value
+        for column, values in enumerate(zip(*numbers)):
+            constants[:, :, column] = np.array(values).T
         losses = np.empty(len(rows), self._results[0].dtype)
         feeds = [(rows, self._copied[position]), (constants, self._constants)]
         done = self._machine.repeat(feeds, self._results[0], losses)

@@ -251,7 +251,9 @@ class Script:
     def call(self, ufunc: np.ufunc, *args: Any, out: tuple[Symbol] | None = None) -> Symbol:
         """`ufunc(*args, out=out)`."""
         if ufunc is np.matmul:
-            product = self._matmul(*(x if isinstance(x, Symbol) else self.constant(x) for x in args))
+            product = self._matmul(
+                *(x if isinstance(x, Symbol) else self.constant(x) for x in args)
+            )
             return self.assign(out[0], product) if out else product
         samples = [sample_of(x) for x in args]
         types = [type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in samples]
@@ -307,5 +309,7 @@ def _neutral(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
         return ufunc.identity
     if ufunc not in (np.maximum, np.minimum):
         raise Unsupported(ufunc.__name__)
-    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (
+        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
     return low if ufunc is np.maximum else high

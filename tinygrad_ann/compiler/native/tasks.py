@@ -12,8 +12,8 @@ from tinygrad_ann.compiler.native.symbols import Buffer, Symbol
 
 # Work is cut by this and by shapes alone, so results never depend on which threads turn up.
 PARTS = min(os.cpu_count() or 1, 4)
-# In vector operations: about two microseconds, below which handing work over gains nothing.
-WORTH_SHARING = 12_000
+# In vector operations: a few microseconds, below which handing work over gains nothing.
+WORTH_SHARING = 20_000
 
 
 class Address(NamedTuple):
@@ -51,5 +51,5 @@ def kernel_source(numbers: Sequence[str], pointers: dict[str, str], body: Sequen
     """A kernel whose table holds these `numbers`, then these `pointers` (name: type)."""
     lines = [f"{name} = table[{i}]" for i, name in enumerate(numbers)]
     for i, (name, dtype) in enumerate(pointers.items(), len(numbers)):
-        lines.append(f"{name} = pointer(table[{i}], {dtype})")
+        lines.append(f"{name} = view(table, {i}, {dtype})")
     return "def kernel(table):\n" + "".join(f"    {line}\n" for line in (*lines, *body))

@@ -6,7 +6,8 @@ together with Numba's code generator, for whatever vector width this processor h
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import binding, ir
@@ -17,6 +18,7 @@ from numba.extending import intrinsic
 _FEATURES = binding.get_host_cpu_features()
 VECTOR_BYTES = 64 if _FEATURES.get("avx512f") else 32 if _FEATURES.get("avx") else 16
 REGISTERS = 32 if _FEATURES.get("avx512f") or _FEATURES.get("neon") else 16
+HAS_MASKS = bool(_FEATURES.get("avx512f"))
 DOT_TILE = (REGISTERS // 8, 4)  # rows, columns
 
 _INT, _LANE = ir.IntType(64), ir.IntType(32)
@@ -34,7 +36,9 @@ class _Vectors:
         self.builder = builder
         self.bits = pointer.dtype.bitwidth
         self.lanes = lanes(self.bits // 8)
-        self.type = ir.VectorType(ir.FloatType() if self.bits == 32 else ir.DoubleType(), self.lanes)
+        self.type = ir.VectorType(
+            ir.FloatType() if self.bits == 32 else ir.DoubleType(), self.lanes
+        )
         self.zero = ir.Constant(self.type, None)
 
     def _call(self, name: str, result: Any, *args: Any) -> Any:
@@ -62,13 +66,17 @@ class _Vectors:
     def load(self, pointer: Any, offset: Any, mask: Any = None) -> Any:
         if mask is None:
             return self.builder.load(self._at(pointer, offset), align=4)
-        return self._call("masked.load", self.type, self._at(pointer, offset), _LANE(4), mask, self.zero)
+        return self._call(
+            "masked.load", self.type, self._at(pointer, offset), _LANE(4), mask, self.zero
+        )
 
     def store(self, value: Any, pointer: Any, offset: Any, mask: Any = None) -> None:
         if mask is None:
             self.builder.store(value, self._at(pointer, offset), align=4)
         else:
-            self._call("masked.store", ir.VoidType(), value, self._at(pointer, offset), _LANE(4), mask)
+            self._call(
+                "masked.store", ir.VoidType(), value, self._at(pointer, offset), _LANE(4), mask
+            )
 
     def add_product(self, total: Any, a: Any, b: Any) -> None:
         self.builder.store(self._call("fmuladd", self.type, a, b, self.builder.load(total)), total)
@@ -81,11 +89,30 @@ class _Vectors:
         return [builder.gep(pointer, [builder.mul(i, step)]) for i in numbers]
 
 
+@contextmanager
+def _up_to(builder: Any, count: Any) -> Iterator[Any]:
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+
+
+@contextmanager
+def _set_bits(builder: Any, bits: Any) -> Iterator[Any]:
+    """A loop over the positions of the ones in a word."""
+    left = cgutils.alloca_once_value(builder, bits)
+    with _up_to(builder, builder.ctpop(bits)):
+        word = builder.load(left)
+        builder.store(builder.and_(word, builder.sub(word, _INT(1))), left)
+        yield builder.cttz(word, cgutils.true_bit)
+
+
 @intrinsic(prefer_literal=True)
 def outer_tile(  # type: ignore[no-untyped-def]
     _, rows, vectors, ragged, m, n, k, adding, a, a_row, a_column, b, b_row, c, c_row
 ):
-    """c (+)= a @ b for `rows` rows and `vectors` vectors of columns. Rows of b are contiguous."""
+    """c (+)= a @ b for `rows` rows and `vectors` vectors of columns. Rows of b are contiguous.
+
+    For a single row, `k` is not a length but a bit mask of the elements of a to use.
+    """
     if not isinstance(rows, types.IntegerLiteral):
         return None
     height, width, masked = rows.literal_value, vectors.literal_value, ragged.literal_value
@@ -101,11 +128,11 @@ def outer_tile(  # type: ignore[no-untyped-def]
         with builder.if_then(adding):
             for i, j in cells:
                 builder.store(v.load(c_lines[i], offsets[j], masks[j]), totals[i, j])
-        with cgutils.for_range(builder, k) as loop:
-            b_line = builder.gep(b, [builder.mul(loop.index, b_row)])
+        with _set_bits(builder, k) if height == 1 else _up_to(builder, k) as index:
+            b_line = builder.gep(b, [builder.mul(index, b_row)])
             from_b = [v.load(b_line, offset, mask) for offset, mask in zip(offsets, masks)]
             for i, line in enumerate(a_lines):
-                from_a = builder.load(builder.gep(line, [builder.mul(loop.index, a_column)]))
+                from_a = builder.load(builder.gep(line, [builder.mul(index, a_column)]))
                 repeated = v.repeat(from_a)
                 for j in range(width):
                     v.add_product(totals[i, j], repeated, from_b[j])
@@ -134,8 +161,8 @@ def dot_tile(_, m, n, k, adding, a, a_row, a_column, b, b_column, c, c_row):  # 
                 for j in range(width):
                     v.add_product(totals[i * width + j], from_a, from_b[j])
 
-        with cgutils.for_range(builder, builder.udiv(k, _INT(v.lanes))) as loop:
-            add_products(builder.mul(loop.index, _INT(v.lanes)))
+        with _up_to(builder, builder.udiv(k, _INT(v.lanes))) as index:
+            add_products(builder.mul(index, _INT(v.lanes)))
         rest = builder.urem(k, _INT(v.lanes))
         with builder.if_then(builder.icmp_signed(">", rest, _INT(0))):
             add_products(builder.sub(k, rest), v.mask(rest))
@@ -146,9 +173,11 @@ def dot_tile(_, m, n, k, adding, a, a_row, a_column, b, b_column, c, c_row):  # 
         while len(sums) * v.lanes > len(totals):
             pairs = zip(sums[::2], sums[1::2])
             sums = [builder.fadd(v.shuffle(*p, evens), v.shuffle(*p, odds)) for p in pairs]
+        columns = builder.select(builder.icmp_signed("<", n, _INT(width)), n, _INT(width))
         for i, line in enumerate(v.lines(c, c_row, height, m)):
-            for j, cell in enumerate(v.lines(line, _INT(1), width, n)):
+            for j in range(0, width, v.lanes):
                 vector, lane = divmod(i * width + j, v.lanes)
-                builder.store(builder.extract_element(sums[vector], _LANE(lane)), cell)
+                row = v.shuffle(sums[vector], sums[vector], range(lane, lane + v.lanes))
+                v.store(row, line, _INT(j), v.mask(columns, j))
 
     return types.void(m, n, k, adding, a, a_row, a_column, b, b_column, c, c_row), emit
