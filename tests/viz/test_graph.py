@@ -415,3 +415,26 @@ def test_a_closed_module_with_several_results_names_them():
     outputs, (_, cell) = lstm(np.ones((2, 5, 3)))
     drawn = Drawn(viz.graph(outputs.named("o").sum() + cell.named("c").sum(), depth=0))
     assert drawn.card("LSTM")[1] == "gives o, c"
+
+
+def test_a_wide_neuron_is_one_sum_with_its_largest_terms_on_show():
+    unit = nn.Neuron(64, "tanh")
+    for weight in unit.weights:
+        weight.data = 0.01
+    x = np.zeros(64)
+    x[[9, 19, 29, 39, 49, 59]] = [2, -7, 3, 6, 0.5, 4]
+    drawn = Drawn(viz.graph(unit(x)))
+    assert {lines[0].split(" = ")[0] for lines in drawn.cards} == {
+        *("w₁₀", "w₂₀", "w₃₀", "w₄₀", "w₆₀", "b", "59 more inputs", "z", "out")
+    }
+    assert drawn.card("z")[:2] == ["z = w₁₀·2+w₂₀·(−7)+w₃₀·3+w₄₀·6+w₆₀·4+…+b", "0.085"]
+    assert read(drawn.card("w₂₀")[-1]) == pytest.approx(-7 / np.cosh(0.085) ** 2, rel=1e-3)
+    assert "sum of 65 terms" in drawn.caption
+    assert Drawn(viz.graph(unit(x), wrt=unit.weights[0])).card("w₁")
+
+
+def test_a_long_chain_of_additions_is_one_sum():
+    w = leaf(0.5, "w")
+    drawn = Drawn(viz.graph(sum(w * float(i) for i in range(2000))))
+    assert [lines[-1] for lines in drawn.cards] == ["1.999e6", "1"]
+    assert "terms, folded into one box" in drawn.caption

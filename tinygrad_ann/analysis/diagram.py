@@ -13,21 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tinygrad_ann.analysis import terms
+from tinygrad_ann.analysis.formulas import results_of
 from tinygrad_ann.analysis.naming import name_all
 from tinygrad_ann.analysis.nodes import Node, Recording, Use
-from tinygrad_ann.analysis.notation import FORMS, abridged, pruned
-from tinygrad_ann.analysis.numerals import number
+from tinygrad_ann.analysis.notation import abridged, pruned
 from tinygrad_ann.analysis.scopes import Call, common_call
+from tinygrad_ann.analysis.sums import with_long_sums, written_sum
 from tinygrad_ann.analysis.terms import Term, applied, symbol
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
 # The way from a box's value back to one of its inputs.
 Route = tuple[Use, ...]
-
-_ARITHMETIC = ("add", "subtract", "negative", "multiply", "matmul", "linear")
-_MOST_INPUTS = 5
-_FORMULA_WIDTH = 34  # characters, roughly
 
 
 @dataclass(eq=False, repr=False)
@@ -74,6 +71,8 @@ class Box:
         """How the value is computed, in about `width` characters."""
         if self.node is None or self.title or self.is_source:
             return None
+        if self.node.op == "long_sum":
+            return written_sum(self.node, width)
         term = terms.definition(self.node)
         return abridged(term, width, gaps=len(self.members)) or pruned(term, 1)
 
@@ -216,13 +215,15 @@ def describe(root: Tensor, wrt: Tensor | None = None, fold: bool = True) -> Diag
     nodes = [node for node in recording.nodes if not node.is_literal]
     trouble = _first_trouble(nodes)
     on_show = {recording.root, recording.wrt, trouble and trouble.node}
-    formulas = _formulas(nodes, on_show if fold else set(nodes))
+    if fold:
+        nodes = with_long_sums(nodes, on_show)
+    results = results_of(nodes, on_show if fold else set(nodes))
 
-    shown = [node for node in nodes if formulas[node].result is node]
+    shown = [node for node in nodes if results[node] is node]
     name_all(shown)
     boxes = {node: Box(node, [], node.call) for node in shown}
     for node in nodes:
-        boxes[formulas[node].result].members.append(node)
+        boxes[results[node]].members.append(node)
     for node, box in boxes.items():
         for route in _routes(node, boxes):
             connect(boxes[route[-1].source], box, [route])
@@ -245,57 +246,6 @@ def norm(value: Value) -> float:
     if not 0 < largest < np.inf:
         return largest
     return largest * float(np.linalg.norm(np.ravel(value).astype(np.float64) / largest))
-
-
-@dataclass
-class _Formula:
-    result: Node
-    width: int
-    inputs: int  # how many of them are sent a gradient
-    is_curved: bool  # whether it holds anything but sums, products and rearrangements
-
-
-def _formulas(nodes: list[Node], on_show: set[Node | None]) -> dict[Node, _Formula]:
-    """Decide which formula each node is part of.
-
-    A formula stays short, and has at most one curved step, which works on a single input. So a
-    neuron with no names still reads as a sum, an activation and a loss.
-    """
-    formulas: dict[Node, _Formula] = {}
-    inside_curve: set[Node] = set()
-    for node in reversed(nodes):
-        is_curved = node.op not in _ARITHMETIC and node.kind != "linear"
-        inputs = sum(x.gradient is not None for x in node.inputs)
-        width = _width(node)
-        formula = _Formula(node, width, inputs, is_curved)
-        if node.op and not node.name and len(node.uses) == 1 and node not in on_show:
-            consumer = node.uses[0].consumer
-            outer = formulas[consumer]
-            fits = outer.width + width - 2 <= _FORMULA_WIDTH and node.call is consumer.call
-            fits = fits and (inputs == 1 or outer.inputs + inputs - 1 <= _MOST_INPUTS)
-            if consumer in inside_curve:
-                fits = fits and inputs == 1 and not is_curved
-            elif is_curved:
-                fits = fits and outer.inputs == 1 and not outer.is_curved
-            if fits:
-                formula = outer
-                outer.width += width - 2
-                outer.inputs += inputs - 1
-                outer.is_curved |= is_curved
-                is_curved = is_curved or consumer in inside_curve
-        if is_curved:
-            inside_curve.add(node)
-        formulas[node] = formula
-    return formulas
-
-
-def _width(node: Node) -> int:
-    """Roughly how many characters one operation takes, with two for each name still to come."""
-    operands = (number(x.value) if x.is_literal else x.name for x in node.inputs)
-    is_short = node.op in FORMS or node.op in ("linear", "squared_error", "getitem")
-    is_short |= node.op == "transpose" and len(node.shape) == 2
-    width = sum(1 + (len(each) or 2) for each in operands)
-    return max(4, width + (-1 if is_short else len(node.op) + 1))
 
 
 def _routes(node: Node, shown: dict[Node, Box]) -> list[Route]:

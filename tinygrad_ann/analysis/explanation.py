@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +13,7 @@ from tinygrad_ann.analysis.nodes import Node
 from tinygrad_ann.analysis.notation import ELLIPSIS, latex, text
 from tinygrad_ann.analysis.numerals import counted
 from tinygrad_ann.analysis.paths import Path, Paths, paths_to_wrt
-from tinygrad_ann.analysis.terms import Term, applied, mention, nabla, numeral, symbol
+from tinygrad_ann.analysis.terms import Term, applied, joined, mention, nabla, numeral, symbol
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
@@ -136,7 +135,7 @@ class _Writer:
         if others := paths.in_all - len(products):
             equations.append([symbol(counted(others, "other path")), numeral(paths.rest)])
             products.append(paths.rest)
-        summands = [_joined("+", list(map(numeral, products)))] if len(products) > 1 else []
+        summands = [joined("+", list(map(numeral, products)))] if len(products) > 1 else []
         return [*equations, [self._name(end), *summands, numeral(end.gradient)]]
 
     def _name(self, node: Node) -> Term:
@@ -168,7 +167,7 @@ def path_terms(path: Path) -> tuple[Term, Term]:
     names, factors = list(map(symbol, path.names)), list(map(numeral, path.factors))
     if len(factors) > _MOST_FACTORS:
         names, factors = ([*each[:3], ELLIPSIS, *each[-3:]] for each in (names, factors))
-    return _joined("→", names), _joined("×", factors or [numeral(1)])
+    return joined("→", names), joined("×", factors or [numeral(1)])
 
 
 def _partial(edge: Edge) -> Term:
@@ -179,11 +178,7 @@ def _sum(edges: list[Edge], summand: Callable[[Edge], Term]) -> Term:
     summands = list(map(summand, edges[:_MOST_TERMS]))
     if len(edges) > _MOST_TERMS:
         summands.append(symbol(f"… {len(edges) - _MOST_TERMS:,} more"))
-    return _joined("+", summands)
-
-
-def _joined(op: str, terms: Sequence[Term]) -> Term:
-    return reduce(lambda left, right: applied(op, left, right), terms)
+    return joined("+", summands)
 
 
 def _amount(value: Value) -> Term:

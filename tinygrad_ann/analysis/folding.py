@@ -9,8 +9,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tinygrad_ann.analysis.diagram import Box, Diagram, Route, connect
+from tinygrad_ann.analysis.nodes import Node
 from tinygrad_ann.analysis.numerals import counted
 from tinygrad_ann.analysis.scopes import Call, common_call, lineage
+from tinygrad_ann.analysis.sums import LARGEST_TERMS, largest_terms
 
 _FIRST_STEPS, _LAST_STEPS = 2, 3  # what stays on show of a graph that is too long
 _MOST_INPUTS = 12
@@ -41,6 +43,7 @@ def shrink(diagram: Diagram, depth: int | None, max_boxes: int, tidy: bool = Tru
             kinds = Counter(part.kind for part in parts)
             listed = ", ".join(kind if n == 1 else f"{n} × {kind}" for kind, n in kinds.items())
             chosen.notes = [f"Folded into one box each: {listed}. Pass depth= to choose."]
+        chosen = _without_small_terms(chosen, max(max_boxes // 5, LARGEST_TERMS + 2))
         if _fits(chosen, max_boxes):
             return chosen
     return _without_middle(chosen)
@@ -94,16 +97,51 @@ def _modules(diagram: Diagram, calls: set[Call]) -> list[_Part]:
     ]
 
 
+def _without_small_terms(diagram: Diagram, most_terms: int) -> Diagram:
+    """Gather into one box the inputs that serve only the smaller terms of a very long sum."""
+    parts, notes = [], []
+    marked = _marked(diagram)
+    for box in diagram.boxes:
+        total = box.node
+        if box.title or total is None or total.op != "long_sum" or len(total.inputs) <= most_terms:
+            continue
+        shown = largest_terms(total, LARGEST_TERMS)
+        minor = {e for e in box.inputs if all(route[0].position not in shown for route in e.routes)}
+        sources = dict.fromkeys(edge.source for edge in box.inputs if edge.source.is_source)
+        hidden = [each for each in sources if minor.issuperset(each.uses) and each not in marked]
+        note = f"{total.name} is a sum of {counted(len(total.inputs), 'term')}, folded into one box"
+        if len(hidden) > 1:
+            parts.append(_more_inputs(hidden))
+            note += f". The inputs of its {LARGEST_TERMS} largest, and of its last, are drawn"
+        notes.append(f"{note}.")
+    if len(notes) > 2:
+        notes = [f"{len(notes)} long sums are folded into one box each."]
+    return replace(_merged(diagram, parts), notes=diagram.notes + notes) if notes else diagram
+
+
+def _more_inputs(boxes: list[Box]) -> _Part:
+    title = counted(sum(len(box.members) for box in boxes), "more input")
+    return _Part(boxes, title, "", common_call(box.call for box in boxes))
+
+
+def _marked(diagram: Diagram) -> set[Box | None]:
+    return {diagram.box_of(diagram.wrt), diagram.box_of(diagram.trouble and diagram.trouble.node)}
+
+
+def _operations(node: Node) -> int:
+    return len(node.inputs) - 1 if node.op == "long_sum" else bool(node.op)
+
+
 def _without_middle(diagram: Diagram) -> Diagram:
     steps = [box for box in diagram.boxes if not box.is_source]
-    marked = {diagram.box_of(diagram.wrt), diagram.box_of(diagram.trouble and diagram.trouble.node)}
+    marked = _marked(diagram)
     kept = {*steps[:_FIRST_STEPS], *steps[-_LAST_STEPS:], *marked}
 
     # Steps that ran one after another can be merged without making a cycle.
     parts, hidden = [], []
     for is_kept, run in groupby(steps, kept.__contains__):
         if not is_kept and len(boxes := list(run)) > 1:
-            operations = sum(bool(node.op) for box in boxes for node in box.members)
+            operations = sum(_operations(node) for box in boxes for node in box.members)
             call = common_call(box.call for box in boxes)
             parts.append(_Part(boxes, counted(operations, "operation"), "", call))
             hidden.append(f"{parts[-1].title} ({boxes[0].name} to {boxes[-1].name})")
@@ -113,8 +151,7 @@ def _without_middle(diagram: Diagram) -> Diagram:
         near = [box for box in sources if any(edge.target in kept for edge in box.uses)]
         kept.update(near[: _MOST_INPUTS // 2], near[-_MOST_INPUTS // 2 :])
         if len(others := [box for box in sources if box not in kept]) > 1:
-            call = common_call(box.call for box in others)
-            parts.append(_Part(others, counted(len(others), "more input"), "", call))
+            parts.append(_more_inputs(others))
             hidden.append(parts[-1].title)
 
     shrunk = _merged(diagram, parts)

@@ -9,7 +9,7 @@ from itertools import count
 from tinygrad_ann.analysis.nodes import Node
 from tinygrad_ann.analysis.numerals import subscript, superscript
 
-_SUMS = ("add", "linear", "matmul", "conv", "conv_with_bias")
+_SUMS = ("add", "long_sum", "linear", "matmul", "conv", "conv_with_bias")
 _ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid", "tanh", "rbf")
 
 

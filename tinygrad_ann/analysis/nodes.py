@@ -37,6 +37,7 @@ class Node:
     tensor: Tensor | None = None  # for an operation, the tensor that recorded it
     call: Call | None = None
     inputs: list[Node] = field(default_factory=list)
+    seen: Sequence[Value] = ()  # their values
     operands: list[Use] = field(default_factory=list)  # its own uses of those inputs
     uses: list[Use] = field(default_factory=list)  # others' uses of it
 
@@ -81,7 +82,7 @@ class Use(NamedTuple):
     def send(self, gradient: Operand, operands: Sequence[Operand] | None = None) -> Operand:
         """What the consumer's rule makes of `gradient`, given its output and then its inputs."""
         node = self.consumer
-        output, *inputs = operands or [each.value for each in (node, *node.inputs)]
+        output, inputs = (operands[0], operands[1:]) if operands else (node.value, node.seen)
         assert node.tensor is not None
         with np.errstate(all="ignore"):
             part = contribution(node.tensor, self.position, gradient, output, inputs)
@@ -122,6 +123,7 @@ class Recording:
         node = Node(tensor._output, self._gradients[tensor], _name(tensor), tensor=tensor)
         node.call = self._scopes.call(tensor)
         node.inputs = list(map(self._node, tensor._inputs, tensor._seen))
+        node.seen = tensor._seen
         live = set(tensor._live)
         for position, source in enumerate(node.inputs):
             use = Use(node, position, position in live)
@@ -185,10 +187,15 @@ def _name(tensor: Tensor) -> str:
     return "" if tensor.name is None else str(tensor.name)
 
 
+def stand_in(operation: Operation, value: Value) -> Tensor:
+    """A tensor that records `operation` for a node that the engine itself never made."""
+    return constant(value)._become(value, operation.op)  # type: ignore[attr-defined]
+
+
 def _reassigned(original: Node, value: Value) -> Node:
-    tensor = constant(value)._become(value, changed.op)  # type: ignore[attr-defined]
     name = original.name and f"{original.name}′"
-    node = Node(value, np.zeros_like(value)[()], name, tensor=tensor, inputs=[original])
+    node = Node(value, np.zeros_like(value)[()], name, tensor=stand_in(changed, value))
+    node.inputs, node.seen = [original], [value]
     node.operands.append(Use(node, 0, True))
     original.uses += node.operands
     return node

@@ -7,6 +7,7 @@ and the operations that it performs are the formula.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,11 @@ def applied(op: str, *args: Term, is_array: bool = False, **options: Any) -> Ter
     """`op` of `args`, exactly as given."""
     has_gradient, size = any(arg.has_gradient for arg in args), sum(arg.size for arg in args)
     return Term(op, args, options, None, is_array, has_gradient, size + 1)
+
+
+def joined(op: str, terms: Sequence[Term]) -> Term:
+    """`terms` with `op` between them."""
+    return reduce(lambda left, right: applied(op, left, right), terms)
 
 
 def nabla(node: Node) -> Term:
