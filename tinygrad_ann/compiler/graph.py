@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_ann.compiler.tape import Event, Run, is_built_in
+from tinygrad_ann.compiler.tape import Event, Run
 from tinygrad_ann.engine.backward import backpropagate, contribution
 from tinygrad_ann.engine.mode import Scope, using
 from tinygrad_ann.engine.primitive import Primitive, constant, primitive
@@ -173,7 +173,7 @@ class _Builder:
         self.section = f"forward {self._describe(scope)}"
         inputs = tuple(self._operand(operand, event) for operand in operands)
         args = tuple(map(self._node, inputs))
-        if is_built_in(op):
+        if op.built_in:
             node = self._add(op, args, options)
         else:
             node = self._add_opaque(op, args, options, real._value)
@@ -193,7 +193,7 @@ class _Builder:
             return operand[1]
         if position not in self.inputs:
             value = self.run.inputs[position]
-            if type(value) in PYTHON_NUMBERS and is_built_in(event.key[0]):
+            if type(value) in PYTHON_NUMBERS and event.key[0].built_in:
                 value = self._number_type(value, event)(value)
             tensor = self.inputs[position] = self.stand_in(Node(value, position=position))
             tensor._requires_grad = position in self.run.owners and operand[3]
@@ -203,9 +203,12 @@ class _Builder:
         """The precision that NumPy gives a Python number in this event."""
         if event.dtype.kind == "f" or (event.dtype.kind != "b" and type(number) is int):
             return event.dtype.type
-        for operand in event.key[3:]:
-            other = self.slots[operand].dtype if isinstance(operand, int) else operand[2:3]
-            dtype = other[0] if isinstance(other, tuple) and other else other
+        for operand in event.key[3:]:  # a comparison, then
+            dtype = (
+                self.slots[operand].dtype
+                if isinstance(operand, int)
+                else operand[2:3] and operand[2]
+            )
             if isinstance(dtype, np.dtype) and dtype.kind == "f":
                 return dtype.type
         return np.asarray(number).dtype.type

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -98,6 +99,7 @@ class _Writer:
             n for n in {*self.results} if n.position is not None and n not in self.users
         ]
         self.namespace: dict[str, Any] = {}
+        self.notes: list[str] = []
         self.counts: Counter[str] = Counter()
         self.names: dict[Node, str] = {}  # the variables
         self.inlined: dict[Node, str] = {}
@@ -139,6 +141,7 @@ class _Writer:
             f"update({gradients})",
             f"return [{', '.join(self._text(node) for node in [graph.loss, *graph.outputs])}]",
         ]
+        lines[1:1] = self.notes
         arguments = ", ".join(self.names[node] for node in self.inputs)
         body = "".join(f"    {line}\n" if line else "\n" for line in lines)
         return f"def step({arguments}):\n{body}"
@@ -190,7 +193,10 @@ class _Writer:
         if node.is_constant and node not in self.names:
             if type(node.sample) in PYTHON_NUMBERS:
                 return self._literal(node.sample)
-            self.names[node] = self._bind("constant", node.sample)
+            name = self.names[node] = self._bind("constant", node.sample)
+            values = np.unique(node.sample)
+            what = f"{values[0]!s}, in" if len(values) == 1 else "an array of"
+            self.notes.append(f"# {name} is {what} shape {node.sample.shape}")
         return self.names.get(node) or self.inlined[node]
 
     def _tight(self, node: Node) -> str:
@@ -211,7 +217,10 @@ class _Writer:
         assert node.op is not None
         op, texts = node.op, [self._text(arg) for arg in node.args]
         if node.opaque:
-            return f"{self._bind('call', plain_call(node))}({', '.join(texts)})"
+            # A user's operation keeps its name only if that is a plain word, and with a number.
+            is_word = re.fullmatch("[a-z_]{1,30}", op.name)
+            name = self._bind(f"{op.name}_" if is_word else "operation_", plain_call(node))
+            return f"{name}({', '.join(texts)})"
         if op.name in INFIX:
             return f" {INFIX[op.name]} ".join(map(self._tight, node.args))
         if op.name == "negative":

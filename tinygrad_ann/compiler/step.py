@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary, proxy
 from tinygrad_ann.compiler.graph import Graph, build
 from tinygrad_ann.compiler.native.weights import Weights
 from tinygrad_ann.compiler.python import PythonProgram
-from tinygrad_ann.compiler.tape import Event, Pending, Run, is_built_in
+from tinygrad_ann.compiler.tape import Event, Pending, Run
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.primitive import constant
 from tinygrad_ann.engine.random import generator
@@ -44,7 +44,7 @@ _shelves: WeakKeyDictionary[Optimizer, dict[str, Any]] = WeakKeyDictionary()
 def _shelf(optimizer: Optimizer, backend: str) -> tuple[Event, Weights | None]:
     shelves = _shelves.setdefault(optimizer, {})
     if backend not in shelves or shelves[backend][0].count_programs() > MOST_PROGRAMS:
-        shelves[backend] = Event(), Weights(proxy(optimizer)) if backend == "numba" else None
+        shelves[backend] = Event(), Weights(optimizer) if backend == "numba" else None
     shelf: tuple[Event, Weights | None] = shelves[backend]
     return shelf
 
@@ -158,11 +158,16 @@ class Step:
             MODE.reset(token)
         self._budget -= run.branched
 
-        if type(loss) is not Pending or not loss._requires_grad or math.prod(loss.shape) != 1:
+        if (
+            type(loss) is not Pending
+            or not loss._requires_grad
+            or math.prod(loss._event.shape) != 1
+        ):
             run.go_eager("its result is not a single number computed from the weights")
-        elif any(x._requires_grad != known[3] for x, known in run.tensors.items()):
-            run.go_eager("it freezes or thaws a tensor after using it")
-        elif self._weights is not None and not self._weights.are_claimed():
+        for tensor, known in run.tensors.items():
+            if tensor._requires_grad is not known[3]:
+                run.go_eager("it freezes or thaws a tensor after using it")
+        if self._weights is not None and not self._weights.are_claimed():
             run.go_eager("it uses a weight's .data, through which the weight can change")
         return run, loss
 
@@ -171,9 +176,8 @@ class Step:
         optimizer, slot = self.optimizer, loss._event.slot
         escaped = run.escaped()
         escaped.remove(slot)
-        key = (slot, *escaped, None, *(run.tensors.get(x, (-1,))[0] for x in run.assigned))
-        if self._weights is not None:
-            key += self._weights.formula()
+        buffers = [run.tensors.get(x, (-1,))[0] for x in run.assigned] if run.assigned else ()
+        key = (slot, *escaped, None, *buffers, self._weights and self._weights.formula())
         compiled = run.at.programs.get(key)
         if compiled is None:
             if not run.branched and self._budget <= 0:
@@ -207,7 +211,7 @@ class Step:
             leaf = run.owners[position]
             leaf._grad, leaf._grad_shared = grad if leaf._grad is None else leaf._grad + grad, True
         run.deliver(dict(zip(slots, results)))
-        return float(results[0].item())
+        return float(results[0].flat[0] if results[0].ndim else results[0])
 
     def _compile(self, graph: Graph, run: Run) -> Compiled:
         program = None
@@ -219,7 +223,7 @@ class Step:
             program or PythonProgram(graph, proxy(self.optimizer)),
             graph.bystanders,
             draws=any(node.opaque for node in graph.forward),
-            built_in=all(is_built_in(event.key[0]) for event, _, _ in run.path),
+            built_in=all(event.key[0].built_in for event, _, _ in run.path),
         )
 
     def _eager_step(self, loss: Any) -> float:

@@ -25,12 +25,9 @@ from tinygrad_ann.ops.shapes import astype
 # An exponent like these is part of the tape, not an input: x² is far cheaper than xᵖ.
 FIXED_EXPONENTS = (2, 3, 4, 1, 0, 0.5, -0.5, -1, -2)
 _NODE_FIELDS = "op _inputs _seen _options _output _live _scope _born _requires_grad".split()
+_USUAL_TYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.int64)))
+_new = object.__new__
 _IMMUTABLE = (int, float, str, type, type(None), type(...), np.dtype, np.generic)
-
-
-def is_built_in(op: Primitive) -> bool:
-    """Whether `op` is the library's, and so depends on nothing but its inputs and options."""
-    return op.apply.__module__.startswith("tinygrad_ann.")
 
 
 @dataclass(slots=True, eq=False)
@@ -119,11 +116,13 @@ class Run:
         if self.reason is None:
             key = [op, options, recording]
             for x in inputs:
-                is_ours = type(x) is Pending and x._run is self
-                key.append(x._event.slot if is_ours else self._input(x))
+                if type(x) is Pending and x._run is self:
+                    key.append(x._event.slot)
+                else:
+                    key.append(self._input(x))
             if op.forward is np.power and type(x) in PYTHON_NUMBERS and x in FIXED_EXPONENTS:
                 key[-1] = (None, x, type(x))
-            if options and not is_built_in(op):
+            if options and not op.built_in:
                 self._check_options(op, options)
         if self.reason is None:
             for event in self.at.successors:
@@ -135,7 +134,7 @@ class Run:
             return _untraced(op, inputs, options, recording, scope)
 
         self.at = event
-        result = object.__new__(Pending)
+        result = _new(Pending)
         result._event, result._run = event, self
         result._requires_grad = event.requires_grad
         result.op = op if event.requires_grad else None
@@ -185,7 +184,8 @@ class Run:
             self.tensors[x], self.owners[position] = known, x
             return known
         if type(x) not in PYTHON_NUMBERS:
-            x = as_constant(x, keep=True)
+            is_plain = type(x) is np.ndarray and x.dtype in _USUAL_TYPES
+            x = x.copy() if is_plain else as_constant(x, keep=True)
         self.inputs.append(x)
         return (position, x.shape, x.dtype) if type(x) is np.ndarray else (position, type(x))
 

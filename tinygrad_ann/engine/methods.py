@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias
 from tinygrad_ann import ops
 from tinygrad_ann.engine.mode import MODE, is_recording
 from tinygrad_ann.engine.primitive import Operation, is_tensor, value_of
+from tinygrad_ann.engine.shortcuts import binary
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.ops import dispatch, habits
 from tinygrad_ann.ops.indexing import getitem, plain_index
@@ -57,27 +58,27 @@ class Methods:
 
     __slots__ = ()
 
-    __add__ = _method(ops.add)
-    __sub__ = _method(ops.subtract)
-    __mul__ = _method(ops.multiply)
-    __truediv__ = _method(ops.divide)
+    __add__ = binary(ops.add)
+    __sub__ = binary(ops.subtract)
+    __mul__ = binary(ops.multiply)
+    __truediv__ = binary(ops.divide)
     __floordiv__ = _method(ops.floor_divide)
     __mod__ = _method(ops.remainder)
-    __pow__ = _method(ops.power)
-    __matmul__ = _method(ops.matmul)
+    __pow__ = binary(ops.power)
+    __matmul__ = binary(ops.matmul)
     __neg__ = _method(ops.negative)
     __pos__ = _method(ops.positive)
     __abs__ = _method(ops.abs)
     __round__ = _method(ops.round)
 
-    __radd__ = _reflected(ops.add)
-    __rsub__ = _reflected(ops.subtract)
-    __rmul__ = _reflected(ops.multiply)
-    __rtruediv__ = _reflected(ops.divide)
+    __radd__ = binary(ops.add, reflected=True)
+    __rsub__ = binary(ops.subtract, reflected=True)
+    __rmul__ = binary(ops.multiply, reflected=True)
+    __rtruediv__ = binary(ops.divide, reflected=True)
     __rfloordiv__ = _reflected(ops.floor_divide)
     __rmod__ = _reflected(ops.remainder)
-    __rpow__ = _reflected(ops.power)
-    __rmatmul__ = _reflected(ops.matmul)
+    __rpow__ = binary(ops.power, reflected=True)
+    __rmatmul__ = binary(ops.matmul, reflected=True)
 
     __iadd__ = _augmented(ops.add)
     __isub__ = _augmented(ops.subtract)

@@ -53,6 +53,7 @@ class Primitive:
     kind: Kind
     variadic: bool
     apply: Operation
+    built_in: bool  # the library's own, which depends on nothing but its inputs and options
 
     def __repr__(self) -> str:
         return self.name
@@ -93,8 +94,6 @@ def primitive(
                 f"{name} has {len(rules)} rule(s), one per input, but got {len(inputs)} input(s). "
                 "Options are passed by keyword."
             )
-        if tracer is not None and any(map(is_tensor, inputs)):
-            return tracer.apply(op, inputs, options)
 
         values: list[Value] = []
         live: list[int] = []  # the positions of the inputs that will be sent a gradient
@@ -102,6 +101,8 @@ def primitive(
         borrowed = False  # whether some input is the caller's own array
         for x in inputs:
             if isinstance(x, Tensor):
+                if tracer is not None:
+                    return tracer.apply(op, inputs, options)
                 if x._requires_grad and recording and (variadic or rules[len(values)]):
                     live.append(len(values))
                 x = sample = x._snapshot() if x._lent else x._value
@@ -137,10 +138,11 @@ def primitive(
             return _new(Tensor)._become(output, op, inputs, (*values,), options, (*live,), scope)
         return _new(Tensor)._become(output)
 
-    op = Primitive(name, forward, rules, kind, variadic, apply)
+    module = sys._getframe(1).f_globals.get("__name__", "")
+    op = Primitive(name, forward, rules, kind, variadic, apply, module.startswith("tinygrad_ann."))
     apply.__name__ = apply.__qualname__ = name
     apply.__doc__ = doc
-    apply.__module__ = sys._getframe(1).f_globals.get("__name__", "")  # where pickle will look
+    apply.__module__ = module  # where pickle will look
     apply.op = op  # type: ignore[attr-defined]
     return apply
 

@@ -119,10 +119,10 @@ class NativeProgram:
     def _constants_at(self, ahead: Any, lr: float) -> list[tuple[Any, ...]]:
         """Each parameter's constants, `ahead` steps from now. If they agree, only one's."""
         optimizer = self._optimizer
-        steps = [optimizer.steps[i] for i in self._trained]
+        steps = optimizer.steps
         if steps.count(steps[0]) == len(steps):
-            del steps[1:]
-        return [optimizer.constants(done + ahead, lr) for done in steps]
+            return [optimizer.constants(steps[0] + ahead, lr)]
+        return [optimizer.constants(steps[i] + ahead, lr) for i in self._trained]
 
     def _load(self, inputs: list[Value]) -> list[Array]:
         """Hand the inputs over. The caller must hold on to the result while the program runs."""
@@ -131,9 +131,10 @@ class NativeProgram:
             inputs = [*inputs, optimizer.max_grad_norm]
         for position, array in self._copied.items():
             array[...] = inputs[position]
-        attached = [np.ascontiguousarray(inputs[position]) for position in self._in_place]
-        for buffer, array in zip(self._in_place.values(), attached):
-            machine.attach(buffer, array)
+        attached = []
+        for position, buffer in self._in_place.items():
+            attached.append(np.ascontiguousarray(inputs[position]))
+            machine.attach(buffer, attached[-1])
         state: Any = optimizer.state
         if self._moves != weights.moves or self._state is not state:
             self._moves, self._state = weights.moves, state
@@ -143,6 +144,7 @@ class NativeProgram:
         return attached
 
     def _note_steps(self, count: int) -> None:
+        steps, params, homes = self._optimizer.steps, self._optimizer.params, self._weights.homes
         for i in self._trained:
-            self._optimizer.steps[i] += count
-            self._optimizer.params[i]._assign(self._weights.homes[i])
+            steps[i] += count
+            params[i]._assign(homes[i])

@@ -71,8 +71,7 @@ class Runner:
     def __init__(self) -> None:
         self._run = cache.compiled(RUN).ctypes
         self._board = aligned_zeros(16 * PARTS, np.dtype(np.int64))
-        self._request = np.array([0, 0, 0, self._board.ctypes.data, 0])
-        self._pointer = _pointer(self._request)
+        self._request = (ctypes.c_int64 * 5)(0, 0, 0, self._board.ctypes.data, 0)
         self._helpers: dict[int, threading.Thread] = {}
         self._resume_at = 0.0
 
@@ -81,7 +80,7 @@ class Runner:
         request = self._request
         request[0], request[1], request[2] = tasks, count, steps
         request[4] = shared and self._summon_helpers()
-        finished: int = self._run(self._pointer)
+        finished: int = self._run(request)
         return finished
 
     def _summon_helpers(self) -> bool:
@@ -98,9 +97,4 @@ class Runner:
 
 
 def _help(serve: Any, board: Any, part: int) -> None:
-    request = np.array([board.ctypes.data, board.ctypes.data + 128 * part])
-    serve(_pointer(request))
-
-
-def _pointer(words: Any) -> Any:
-    return words.ctypes.data_as(ctypes.POINTER(ctypes.c_int64))
+    serve((ctypes.c_int64 * 2)(board.ctypes.data, board.ctypes.data + 128 * part))

@@ -6,27 +6,32 @@ The engine relies on nobody writing to an array that a graph has seen. So each p
 
 from __future__ import annotations
 
+from operator import attrgetter
 from sys import getrefcount
 from typing import Any
+from weakref import proxy
 
 from tinygrad_ann.engine.values import aligned_zeros
 from tinygrad_ann.optim import SGD, Adam, AdamW, Optimizer, RMSprop
+from tinygrad_ann.optim.settings import settings_of
 
 
 class Weights:
     """The parameters of one optimiser, as its native programs see them."""
 
     def __init__(self, optimizer: Optimizer) -> None:
-        self.optimizer = optimizer
+        self.optimizer = proxy(optimizer)  # which holds this, through its programs
         # A user's formula may read any Python variable, so it runs in Python on every step.
-        self.fused = optimizer.__class__ in (SGD, Adam, AdamW, RMSprop)
-        self.homes: list[Any] = [None] * len(optimizer.params) if self.fused else []
+        self.fused = type(optimizer) in (SGD, Adam, AdamW, RMSprop)
+        self._params = optimizer.params if self.fused else []
+        self.homes: list[Any] = [None] * len(self._params)
+        self._read_settings = attrgetter(*(name for name in settings_of(optimizer) if name != "lr"))
         self.moves = 0  # so that a program can tell when its addresses are out of date
 
     def claim(self) -> None:
         """See that each trainable parameter is at home, and that nothing else refers to that."""
         homes = self.homes
-        for i, p in zip(range(len(homes)), self.optimizer.params):
+        for i, p in enumerate(self._params):
             at_home = p._value is homes[i]
             # The references are the list's, getrefcount's argument, and perhaps the parameter's.
             shared = getrefcount(homes[i]) > 2 + at_home
@@ -39,11 +44,13 @@ class Weights:
 
     def are_claimed(self) -> bool:
         """Whether every trainable parameter is still at home."""
-        pairs = zip(self.optimizer.params, self.homes)
-        return all(p._value is home or not p._requires_grad for p, home in pairs)
+        for p, home in zip(self._params, self.homes):  # noqa: SIM110
+            if p._value is not home and p._requires_grad:
+                return False
+        return True
 
     def formula(self) -> tuple[bool, ...]:
         """Which terms the update has: a hyperparameter that is zero leaves its term out."""
         if not self.fused:
             return ()
-        return self.optimizer.max_grad_norm is None, *map(bool, self.optimizer.constants(1, 1.0))
+        return tuple(map(bool, self._read_settings(self.optimizer)))

@@ -1,0 +1,52 @@
+"""Make Python's operators quick. Nothing here changes a result: skip it on a first reading."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tinygrad_ann.engine import primitive
+from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand
+
+if TYPE_CHECKING:
+    from tinygrad_ann.engine.tensor import Tensor
+
+
+def binary(operation: Any, reflected: bool = False) -> Callable[[Any, Operand], Tensor]:
+    """`operation` as an operator method, with its commonest case written out.
+
+    That case is a Tensor being recorded beside a Python number or a Tensor of the same dtype.
+    """
+    op = operation.op
+    compute = primitive.OPERATORS.get(op.forward, op.forward)
+    new = object.__new__
+    no_options: dict[str, Any] = {}
+
+    def method(self: Any, other: Operand) -> Any:
+        inputs = (other, self) if reflected else (self, other)
+        recording, scope, tracer = MODE.get()
+        if tracer is not None:
+            return tracer.apply(op, inputs, {})
+        if not recording or self._lent:
+            return operation(*inputs)
+        value = self._value
+        if type(other) in PYTHON_NUMBERS and self._requires_grad:
+            seen, live = ((other, value), (1,)) if reflected else ((value, other), (0,))
+        elif (
+            isinstance(other, primitive.Tensor)
+            and not (reflected or other._lent)
+            and (self._requires_grad or other._requires_grad)
+            and value.dtype is other._value.dtype
+        ):
+            seen = (value, other._value)
+            live = (1,) if not self._requires_grad else (0, 1) if other._requires_grad else (0,)
+        else:
+            return operation(*inputs)
+        try:
+            output = compute(seen[0], seen[1])
+        except ValueError:
+            return operation(*inputs)  # which explains what is wrong
+        return new(primitive.Tensor)._become(output, op, inputs, seen, no_options, live, scope)
+
+    return method
