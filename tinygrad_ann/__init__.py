@@ -7,7 +7,7 @@ from tinygrad_ann import data as data
 from tinygrad_ann import nn as nn
 from tinygrad_ann import optim as optim
 from tinygrad_ann.analysis import *  # noqa: F403
-from tinygrad_ann.analysis.diagnosis import *  # noqa: F403
+from tinygrad_ann.analysis.diagnosis import diagnose as diagnose
 from tinygrad_ann.calculus import *  # noqa: F403
 from tinygrad_ann.compiler import compile as compile
 from tinygrad_ann.engine.mode import no_grad as no_grad

@@ -208,4 +208,4 @@ detach: Operation = primitive("detach", lambda x: x, None, kind="pointwise")
 
 # Tensor's methods are operations, and operations make Tensors. This is the one knot in the
 # package: Tensor is needed only once an operation is called, so it can be imported last.
-from tinygrad_ann.engine.tensor import Tensor  # noqa: E402
+from tinygrad_ann.engine.tensor import Tensor as Tensor  # noqa: E402

@@ -31,6 +31,7 @@ def binary(operation: Any, reflected: bool = False) -> Callable[[Any, Operand], 
         if not recording or self._lent:
             return operation(*inputs)
         value = self._value
+        live: tuple[int, ...]
         if type(other) in PYTHON_NUMBERS and self._requires_grad:
             seen, live = ((other, value), (1,)) if reflected else ((value, other), (0,))
         elif (
