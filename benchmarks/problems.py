@@ -1,5 +1,6 @@
 """The data and the models that every contender shares."""
 
+import warnings
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
@@ -121,6 +122,9 @@ def scalar_trial(make_neuron: Callable[[list[float], bool], Any], cleared: float
 
 def estimator_trial(classifier: Any, **options: Any) -> Trial:
     """Fit a new scikit-learn style classifier for two epochs of MNIST."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    warnings.simplefilter("ignore", ConvergenceWarning)
     (x, y), test = dataset("mnist")
     model = classifier(max_iter=2, random_state=0, **options)
     return Trial(lambda: model.fit(x, y), lambda: model.score(*test))

@@ -29,7 +29,6 @@ def train(
     network = problems.network(model, nn) if isinstance(model, str) else nn.MLP(model)
     optimizer = optim.Adam(network.parameters())
     loss = nn.binary_cross_entropy_with_logits if model[-1] == 1 else nn.cross_entropy
-    options = {"compile": True} if way == "compile" else {}
 
     def fit() -> None:
         tg.fit(
@@ -41,7 +40,7 @@ def train(
             epochs=epochs,
             batch_size=batch_size,
             progress=False,
-            **options,
+            compile=way == "compile",
         )
 
     def loop() -> None:
@@ -154,7 +153,7 @@ def drawing(suffix: str) -> Trial:
             viz.graph(loss, fold=False).save(path)
             return path.read_bytes()
 
-    return Trial(lambda: draw(suffix), lambda: draw(".svg").count(b'class="node'))
+    return Trial(lambda: draw(suffix), lambda: draw(".svg").count(b'class="node box '))
 
 
 def first_compilation(cached: bool) -> dict[str, float]:
@@ -164,7 +163,7 @@ def first_compilation(cached: bool) -> dict[str, float]:
     trial = train([784, 128, 64, 10], "mnist", 64, rows=64 * 4 + 32, way="compile")
     with tempfile.TemporaryDirectory() as empty:
         if not cached:
-            os.environ.update(XDG_CACHE_HOME=empty, TINYGRAD_ANN_CACHE=empty)
+            os.environ["TINYGRAD_ANN_CACHE"] = empty
         start = perf_counter()
         trial.run()
         return {"seconds": perf_counter() - start}

@@ -1,17 +1,13 @@
 """scikit-learn's MLPClassifier, in float32."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks import problems
 from benchmarks.spec import Trial
-
-warnings.simplefilter("ignore", ConvergenceWarning)
 
 
 def train(model: list[int], data: str, batch_size: int) -> Trial:
