@@ -142,7 +142,7 @@ def drawing(suffix: str) -> Trial:
             )
             for _ in range(n_out)
         ]
-        for n_in, n_out in [(3, 6), (6, 5), (5, 1)]
+        for n_in, n_out in [(3, 6), (6, 6), (6, 1)]
     ]
     loss = formulas.scalar_loss(layers, [[Tensor(value) for value in (0.5, -1.0, 2.0)]], [1.0])
     loss.backward()
