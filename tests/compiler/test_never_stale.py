@@ -40,7 +40,8 @@ def test_the_optimisers_settings_may_change(backend):
     def program(compile):
         w, optimizer = weights()
         step, path = compile(lambda: (w * w * X).sum(), optimizer), []
-        for name, value in [("lr", 1), ("lr", 1), ("lr", 1), ("lr", 0), ("lr", 0.1)] + [
+        for name, value in [
+            *(("lr", rate) for rate in (1, 1, 1, 0, 0.1)),
             ("weight_decay", 0.5),
             ("momentum", 0),
             ("max_grad_norm", 0.1),
@@ -130,21 +131,63 @@ def test_a_tape_that_never_repeats_stops_being_compiled():
     assert "too many" in assert_compiled_equals_eager(program, "numpy").fallback
 
 
-def test_a_users_operation_runs_once_a_step_and_sees_current_values(backend):
+def test_a_users_rule_sees_current_values(backend):
     def program(compile):
         w, optimizer = weights()
-        seen = []
-
-        def forward(x, k):
-            seen.append(x)
-            return x * k + strength
-
-        reverse = tg.primitive("reverse", forward, lambda g, y, x, k: -strength * g * k, None)
+        rule = lambda g, y, x, k: -strength[0] * g * k
+        reverse = tg.primitive("reverse", lambda x, k: np.sin(x) * k, rule, None)
         step = compile(lambda: reverse(w * X, 2).sum(), optimizer)
-        losses = []
-        for strength in range(6):  # noqa: B007
-            losses.append(step())
-        return losses, w.data, seen
+        strength = [0]
+        return [step() for strength[0] in range(6)], w.data
+
+    assert assert_compiled_equals_eager(program, backend).fallback is None
+
+
+def test_a_forward_function_with_state_runs_once_and_in_its_turn(backend):
+    def program(compile):
+        w, optimizer = weights()
+        log = []
+
+        def forward(x):
+            log.append(x.sum())
+            return x + len(log)
+
+        counted = tg.primitive("counted", forward, lambda g, y, x: g)
+
+        def loss():
+            y = counted(w * X)
+            log.append(0)
+            return (y * counted(y)).sum()
+
+        step = compile(loss, optimizer)
+        return [step() for _ in range(4)], w.data, log
+
+    assert "pass it as an input" in assert_compiled_equals_eager(program, backend).fallback
+
+
+@pytest.mark.parametrize("between", [lambda: tg.manual_seed(1), lambda: nn.Dropout(0.5)(X)])
+def test_draws_keep_their_order(backend, between):
+    def program(compile):
+        w, optimizer = weights()
+        dropout = nn.Dropout(0.5)
+
+        def loss():
+            first = dropout(w * np.ones((9, 3)))
+            between()
+            return (first * dropout(first + 1)).sum()
+
+        step = compile(loss, optimizer)
+        return [step() for _ in range(4)], w.data
+
+    assert_compiled_equals_eager(program, backend)
+
+
+def test_a_layer_with_statistics_may_be_used_twice(backend):
+    def program(compile):
+        norm = nn.BatchNorm1d(3).astype(float)
+        x = np.arange(12.0).reshape(4, 3) ** 2
+        step = compile(lambda: (norm(x) * norm(np.sin(x))).sum(), optim.SGD(norm.parameters()))
+        return [step() for _ in range(3)], *norm.state_dict().values()
 
     assert assert_compiled_equals_eager(program, backend).fallback is None
 

@@ -17,9 +17,18 @@ from tinygrad_ann.engine.values import PYTHON_NUMBERS, Value, has_nan
 from tinygrad_ann.optim import Optimizer
 
 INFIX = {
-    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@"},
-    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
-    **{"equal": "==", "not_equal": "!="},
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "power": "**",
+    "matmul": "@",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
 }
 LONGEST_INLINE = 60
 
@@ -30,12 +39,10 @@ class PythonProgram:
     If the loss is not finite it changes nothing, and returns None.
     """
 
-    repeatable = False
-
     def __init__(self, graph: Graph, optimizer: Optimizer) -> None:
         writer = _Writer(graph)
-        self.source = writer.source()
-        self._inputs = [(node.position, _converter(node)) for node in writer.inputs]
+        self.source, self.bystanders = writer.source(), graph.bystanders
+        self._inputs: list[Any] = [(node.position, _converter(node)) for node in writer.inputs]
         update = partial(eager_update, optimizer, list(graph.gradients))
         namespace = {**writer.namespace, "np": np, "isfinite": math.isfinite, "update": update}
         exec(self.source, namespace)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from weakref import WeakKeyDictionary, proxy
 
 from tinygrad_ann.compiler.graph import Graph, build
@@ -15,26 +14,19 @@ from tinygrad_ann.compiler.python import PythonProgram
 from tinygrad_ann.compiler.tape import Event, Pending, Run
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.primitive import constant
-from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.extras import require
 from tinygrad_ann.optim import LBFGS, Optimizer
 
+if TYPE_CHECKING:
+    from tinygrad_ann.compiler.native.program import NativeProgram
+
+Program: TypeAlias = "PythonProgram | NativeProgram"
 Backend: TypeAlias = Literal["numpy", "numba"]
 
 # Each new path, shape or setting costs a compilation. Beyond this many, new ones run eagerly.
 MOST_PROGRAMS = 12
-
-
-@dataclass
-class Compiled:
-    """A program, and what its caller needs to know about it."""
-
-    program: Any
-    bystanders: list[int]
-    draws: bool  # whether it may use the random generator
-    built_in: bool  # whether it calls no code of the user's
 
 
 # Programs suit any function that follows their tape, so the steps of one optimiser share them.
@@ -71,7 +63,7 @@ class Step:
         self.fallback: str | None = None
         self.stop_on_non_finite = False  # if set, such a loss makes no update, and is kept here:
         self.failed_loss: Tensor | None = None
-        self.latest: Compiled | None = None
+        self._latest: Program | None = None
         self._budget = MOST_PROGRAMS
         self._positions = {p: i for i, p in enumerate(optimizer.params)}
         if self.backend == "numba":
@@ -81,17 +73,16 @@ class Step:
     @property
     def source(self) -> str:
         """The program, as Python."""
-        if self.latest is None:
+        if self._latest is None:
             why = f"the loss runs eagerly, as {self.fallback}" if self.fallback else "call it once"
             raise RuntimeError(f"This step has no program yet: {why}.")
-        source: str = self.latest.program.source
+        source: str = self._latest.source
         return source
 
     def __repr__(self) -> str:
-        state = f"eager, as {self.fallback}" if self.fallback else "compiled"
-        return (
-            f"<{self.backend} step: {state if self.latest or self.fallback else 'not yet called'}>"
-        )
+        if self.fallback:
+            return f"<{self.backend} step: eager, as {self.fallback}>"
+        return f"<{self.backend} step: {'compiled' if self._latest else 'not yet called'}>"
 
     def __call__(self, *batch: Any, **keywords: Any) -> float:
         """Compute `loss_fn(*batch)`, update the weights once, and return that loss."""
@@ -107,40 +98,25 @@ class Step:
         except BaseException:
             run.deliver({})
             raise
-        self.fallback = run.reason or None
+        self.fallback = run.reason
         return self._eager_step(loss) if value is None else value
 
     def repeater(self, example: Array) -> Callable[[Array], Array] | None:
         """A function that takes a step for each row of an array, with no Python in between.
 
-        This skips `loss_fn`, so only `fit` uses it, on a function that is wholly the library's.
+        That skips `loss_fn`, so only `fit` uses it, on a function that is wholly the library's.
         The function stops before a step that fails, and returns the losses up to there. There is
         none if the program for `loss_fn(example)` needs Python.
         """
         rows = constant(example)
-        random_state = generator().bit_generator.state
         run, loss = self._follow((rows,), {})
-        compiled = None if run.reason else self._program_for(run, loss)[0]
+        program = None if run.reason else self._program_for(run, loss)[0]
         buffers = {run.tensors[x][0]: x for x in run.assigned if x in run.tensors}
         run.deliver({})
-        generator().bit_generator.state = random_state
-        weights, position = self._weights, run.tensors[rows][0]
-        if compiled is None or weights is None or not compiled.program.repeatable:
+        run.rewind()
+        if program is None or isinstance(program, PythonProgram):
             return None
-        # Holding on to a weight's array would make it move house at every call.
-        trained = {i for i, tensor in run.owners.items() if tensor._requires_grad}
-        inputs = [None if i in trained else value for i, value in enumerate(run.inputs)]
-
-        def repeat(many: Array) -> Array:
-            weights.claim()
-            for i, buffer in buffers.items():
-                inputs[i] = buffer._value
-            losses: Array = compiled.program.repeat(inputs, position, many)
-            for i, buffer in buffers.items():
-                buffer._assign(inputs[i])
-            return losses
-
-        return repeat
+        return program.repeater(run.inputs, run.tensors[rows][0], buffers)
 
     def _follow(self, batch: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Run, Any]:
         """Run the user's function along the tape."""
@@ -156,6 +132,8 @@ class Step:
             raise
         finally:
             MODE.reset(token)
+            if run.cleanup is not None:
+                run.cleanup.close()
         self._budget -= run.branched
 
         if (
@@ -171,60 +149,51 @@ class Step:
             run.go_eager("it uses a weight's .data, through which the weight can change")
         return run, loss
 
-    def _program_for(self, run: Run, loss: Pending) -> tuple[Compiled | None, list[int]]:
+    def _program_for(self, run: Run, loss: Pending) -> tuple[Program | None, list[int]]:
         """The program for the tape that `run` followed, and the slots of its results."""
         optimizer, slot = self.optimizer, loss._event.slot
         escaped = run.escaped()
         escaped.remove(slot)
         buffers = [run.tensors.get(x, (-1,))[0] for x in run.assigned] if run.assigned else ()
         key = (slot, *escaped, None, *buffers, self._weights and self._weights.formula())
-        compiled = run.at.programs.get(key)
-        if compiled is None:
+        program = run.at.programs.get(key)
+        if program is None:
             if not run.branched and self._budget <= 0:
                 run.go_eager("it has needed too many different programs")
                 return None, []
             self._budget -= not run.branched
             graph = build(run, slot, escaped, optimizer.max_grad_norm)
-            compiled = run.at.programs[key] = self._compile(graph, run)
-        self.latest = compiled
-        return compiled, [slot, *escaped]
+            program = run.at.programs[key] = self._compile(graph)
+        self._latest = program
+        return program, [slot, *escaped]
 
     def _run_program(self, run: Run, loss: Pending) -> float | None:
         """Finish the step by a program. Return None, having gone eager, if that cannot be done."""
-        compiled, slots = self._program_for(run, loss)
-        if compiled is None:
+        program, slots = self._program_for(run, loss)
+        if program is None:
             return None
-        if run.computed:  # the values have been computed once, in order to record the tape
-            if not compiled.built_in:
-                run.go_eager("")  # a user's operation must not run twice
-                return None
-            generator().bit_generator.state = run.random_state
-        before = generator().bit_generator.state if compiled.draws else None
-        results = compiled.program(run.inputs)
+        # Even a tape that had to be computed to be recorded is run again, so that a step's
+        # rounding does not depend on whether it is the first.
+        run.rewind()
+        results = program(run.inputs)
         if results is None:
-            if before is not None and not run.computed:
-                generator().bit_generator.state = before
+            run.rewind()
             run.go_eager("the loss is not finite, or a check on values needed a closer look")
             return None
 
-        for position, grad in zip(compiled.bystanders, results[len(slots) :]):
+        for position, grad in zip(program.bystanders, results[len(slots) :]):
             leaf = run.owners[position]
             leaf._grad, leaf._grad_shared = grad if leaf._grad is None else leaf._grad + grad, True
         run.deliver(dict(zip(slots, results)))
         return float(results[0].flat[0] if results[0].ndim else results[0])
 
-    def _compile(self, graph: Graph, run: Run) -> Compiled:
-        program = None
+    def _compile(self, graph: Graph) -> Program:
         if self._weights is not None:
             from tinygrad_ann.compiler.native.program import native_program
 
-            program = native_program(graph, self._weights)
-        return Compiled(
-            program or PythonProgram(graph, proxy(self.optimizer)),
-            graph.bystanders,
-            draws=any(node.opaque for node in graph.forward),
-            built_in=all(event.key[0].built_in for event, _, _ in run.path),
-        )
+            if program := native_program(graph, self._weights):
+                return program
+        return PythonProgram(graph, proxy(self.optimizer))
 
     def _eager_step(self, loss: Any) -> float:
         if not isinstance(loss, Tensor):

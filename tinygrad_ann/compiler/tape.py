@@ -8,15 +8,17 @@ inputs of a program. If it asks for a value, everything pending is computed and 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 from weakref import ref
 
 import numpy as np
 
+from tinygrad_ann.compiler.obstacles import are_immutable, obstacle
 from tinygrad_ann.engine.mode import MODE, Scope
 from tinygrad_ann.engine.primitive import Primitive, as_seen, constant, is_tensor
-from tinygrad_ann.engine.random import generator
+from tinygrad_ann.engine.random import generator, using_generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value, as_constant
 from tinygrad_ann.nn.module import Buffer
@@ -24,10 +26,9 @@ from tinygrad_ann.ops.shapes import astype
 
 # An exponent like these is part of the tape, not an input: x² is far cheaper than xᵖ.
 FIXED_EXPONENTS = (2, 3, 4, 1, 0, 0.5, -0.5, -1, -2)
-_NODE_FIELDS = "op _inputs _seen _options _output _live _scope _born _requires_grad".split()
+_NODE = ("op", "_inputs", "_seen", "_options", "_output", "_live", "_scope", "_born")
 _USUAL_TYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.int64)))
 _new = object.__new__
-_IMMUTABLE = (int, float, str, type, type(None), type(...), np.dtype, np.generic)
 
 
 @dataclass(slots=True, eq=False)
@@ -43,6 +44,7 @@ class Event:
     shape: Shape = ()
     dtype: Any = None
     requires_grad: bool = False
+    draws: bool = False  # from the random generator
     successors: list[Event] = field(default_factory=list)
     programs: dict[Any, Any] = field(default_factory=dict)  # for tapes that end here
 
@@ -90,6 +92,17 @@ class Pending(Tensor):
         return getattr(self, name)
 
 
+class _Tripwire:
+    """Stands in for the random generator, and brings the run up to date before it is used."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def __getattr__(self, name: str) -> Any:
+        self.run.go_eager("it draws or seeds outside the graph, after a draw inside it")
+        return getattr(self.run.rng, name)
+
+
 class Run:
     """One call of the loss function: the tracer that follows it along the tape."""
 
@@ -106,7 +119,9 @@ class Run:
         self.path: list[tuple[Event, Scope, ref[Tensor]]] = []
         self.computed: list[Tensor] = []  # real nodes for the start of the path, if ever needed
         self.assigned: dict[Tensor, tuple[type[Tensor], Value, int]] = {}  # type, old, slot
-        self.random_state: Any = None  # from before anything was computed
+        self.rng = generator()
+        self.random_state: Any = None  # from before the tape's first draw, if it has one
+        self.cleanup: ExitStack | None = None
 
     # What the engine calls
 
@@ -122,11 +137,12 @@ class Run:
                     key.append(self._input(x))
             if op.forward is np.power and type(x) in PYTHON_NUMBERS and x in FIXED_EXPONENTS:
                 key[-1] = (None, x, type(x))
-            if options and not op.built_in:
-                self._check_options(op, options)
         if self.reason is None:
+            comparable = op.built_in or are_immutable(options)
             for event in self.at.successors:
-                if event.key == key:
+                if comparable and event.key == key:
+                    if event.draws:
+                        self._await_draws(self.rng.bit_generator.state)
                     break
             else:
                 event = self._branch(key, inputs, scope)
@@ -147,11 +163,19 @@ class Run:
         """Put off `buffer.data = value`. Until then the buffer is pending too."""
         kind = type(tensor)
         is_buffer = kind in (Tensor, Buffer) and not (tensor._requires_grad or tensor._lent)
-        if is_buffer and type(value) is Pending and _fits(value, tensor):
+        if (
+            (is_buffer or tensor in self.assigned)
+            and type(value) is Pending
+            and _fits(value, tensor)
+        ):
             value = astype(value.detach(), tensor.dtype)
             if type(value) is Pending:
-                self.assigned[tensor] = (kind, tensor._value, value._event.slot)
-                del tensor._value
+                if tensor in self.assigned:
+                    kind, old_value, _ = self.assigned[tensor]
+                else:
+                    old_value = tensor._value
+                    del tensor._value
+                self.assigned[tensor] = (kind, old_value, value._event.slot)
                 tensor.__class__ = Pending
                 tensor._event, tensor._run = value._event, self  # type: ignore[attr-defined]
                 return
@@ -189,40 +213,50 @@ class Run:
         self.inputs.append(x)
         return (position, x.shape, x.dtype) if type(x) is np.ndarray else (position, type(x))
 
-    def _check_options(self, op: Primitive, options: dict[str, Any]) -> None:
-        if not all(map(_is_immutable, options.values())):
-            self.go_eager(f"{op} has a keyword whose value could change: pass it as an input")
-
     def _branch(self, key: list[Any], inputs: tuple[Any, ...], scope: Scope) -> Event:
         """Add a new event to the tape. To learn its shape, it has to be computed."""
-        op, options = key[:2]
-        self._check_options(op, options)
-        if not self.may_branch:
-            self.go_eager("it has taken too many different paths, or met too many shapes")
-        if op.name == "getitem" and any(_is_mask(index) for index in inputs[1:]):
-            self.go_eager("it indexes with a mask, so a shape depends on values: tg.where does not")
-        if self.reason is not None:
+        too_many = (
+            None if self.may_branch else "it has taken too many paths, or met too many shapes"
+        )
+        if reason := obstacle(key[0], inputs, key[1]) or too_many:
+            self.go_eager(reason)
             return self.at
         self.compute()
+        before = self.rng.bit_generator.state
         real = self._real(key, scope)
         self.computed.append(real)
         event = Event(key, len(self.path), real.shape, real.dtype, real._requires_grad)
+        event.draws = self.rng.bit_generator.state != before
+        if event.draws:
+            self._await_draws(before)
         self.at.successors.append(event)
         self.branched = True
         return event
+
+    def _await_draws(self, random_state: Any) -> None:
+        """A draw has been put off, so any direct use of the generator would come out of turn."""
+        if self.random_state is None:
+            self.random_state = random_state
+            self.cleanup = ExitStack()
+            self.cleanup.enter_context(using_generator(cast(Any, _Tripwire(self))))
 
     # Computing after all
 
     def compute(self) -> None:
         """Build the real graph of the path so far."""
-        if self.random_state is None:
-            self.random_state = generator().bit_generator.state
         for event, scope, _ in self.path[len(self.computed) :]:
             self.computed.append(self._real(event.key, scope))
 
+    def rewind(self) -> None:
+        """Forget what has been computed, and take back its random draws."""
+        self.computed = []
+        if self.random_state is not None:
+            self.rng.bit_generator.state = self.random_state
+
     def _real(self, key: list[Any], scope: Scope) -> Tensor:
         op, options, recording, *operands = key
-        return _untraced(op, tuple(map(self._operand, operands)), options, recording, scope)
+        with using_generator(self.rng):
+            return _untraced(op, tuple(map(self._operand, operands)), options, recording, scope)
 
     def _operand(self, operand: Any) -> Operand:
         if isinstance(operand, int):
@@ -251,8 +285,8 @@ class Run:
         for real in self.computed:
             real._inputs = tuple(twins.get(x, x) if is_tensor(x) else x for x in real._inputs)
             if real in twins:
-                for field_name in _NODE_FIELDS:
-                    setattr(twins[real], field_name, getattr(real, field_name))
+                for slot in (*_NODE, "_requires_grad"):
+                    setattr(twins[real], slot, getattr(real, slot))
 
     def escaped(self) -> list[int]:
         """The slots whose values someone still wants."""
@@ -284,20 +318,6 @@ def _untraced(
         return result
     finally:
         MODE.reset(token)
-
-
-def _is_immutable(option: Any) -> bool:
-    if isinstance(option, slice):
-        option = (option.start, option.stop, option.step)
-    return (
-        all(map(_is_immutable, option))
-        if isinstance(option, tuple)
-        else isinstance(option, _IMMUTABLE)
-    )
-
-
-def _is_mask(index: Operand) -> bool:
-    return bool((index if isinstance(index, Tensor) else np.asarray(index)).dtype == np.bool_)
 
 
 def _fits(value: Tensor, buffer: Tensor) -> bool:

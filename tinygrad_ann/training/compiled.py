@@ -11,7 +11,7 @@ from typing import Any
 from tinygrad_ann.compiler.step import Backend, Step
 from tinygrad_ann.engine.primitive import constant
 from tinygrad_ann.engine.values import Array
-from tinygrad_ann.nn import Module
+from tinygrad_ann.nn import Buffer, Module
 from tinygrad_ann.training.conditions import modules_of
 from tinygrad_ann.training.trainer import Trainer, batch_loss
 
@@ -73,7 +73,11 @@ class CompiledTrainer(Trainer):
             return None
         x, y = constant(self.inputs.values), constant(self.targets.values)
         step = Step(lambda rows: self._step.loss_fn(x[rows], y[rows]), self.optimizer, self.backend)
-        return step.repeater(example)
+        buffers = {b: b.numpy() for b in self.model._state().values() if isinstance(b, Buffer)}
+        repeat = step.repeater(example)
+        for buffer, value in buffers.items():  # looking at the model must not count as a step
+            buffer.data = value
+        return repeat
 
 
 def _is_ours(item: Any) -> bool:

@@ -71,7 +71,7 @@ class _View(types.CPointer):
         return self.dtype, self.number
 
     def tag(self, module: Any) -> Any:
-        """LLVM takes values of different types to lie apart, so each view gets a type of its own."""
+        """LLVM takes values of different types to lie apart, so each view gets its own type."""
         kind = module.add_metadata([self.name, module.add_metadata(["views"])])
         return module.add_metadata([kind, kind, ir.IntType(64)(0)])
 
@@ -93,7 +93,7 @@ def _store(_: Any, builder: Any, signature: Any, args: Any) -> None:
 
 
 @intrinsic(prefer_literal=True)
-def view(_, table, number, dtype):  # type: ignore[no-untyped-def]
+def view(_: Any, table: Any, number: Any, dtype: Any) -> Any:
     """The address in `table[number]`, with a promise that lets loops vectorise with no checks."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -104,7 +104,7 @@ def view(_, table, number, dtype):  # type: ignore[no-untyped-def]
 
 
 @intrinsic(prefer_literal=True)
-def vectorise(_, copies, masked):  # type: ignore[no-untyped-def]
+def vectorise(_: Any, copies: Any, masked: Any) -> Any:
     """As a loop's last line: work on `copies` vectors at a time.
 
     Left alone, LLVM unrolls a short loop into scalars before it thinks of vectors. If `masked`,

@@ -22,9 +22,19 @@ TYPES = {
     **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 _OPERATORS = {
-    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "=="},
-    **{"not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
-    **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
 }
 # How each function is written, for those that compile to vector instructions.
 _FORMS = {
@@ -48,7 +58,11 @@ _FORMS = {
     "where": "select({0}, {1}, {2})",
     "expect": "{0} != {1}",
 }
-_POWERS = {1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}", 0.5: "np.sqrt({0})", -1: "1 / {0}"}
+_POWERS = {
+    **{float(n): " * ".join(["{0}"] * n) for n in (1, 2, 3, 4)},
+    0.5: "np.sqrt({0})", -0.5: "float32(1) / np.sqrt({0})",
+    -1.0: "float32(1) / {0}", -2.0: "float32(1) / ({0} * {0})",
+}
 _VECTOR_MATHS = ("exp", "tanh", "log", "log1p")  # for float32
 # These go one element at a time, so on a large array NumPy's own loops are faster.
 _SCALAR_MATHS = (
@@ -62,9 +76,9 @@ def _form(statement: Statement) -> str | None:
     function, dtype = statement.function, statement.dtypes[0]
     if function in _FORMS:
         return _FORMS[function]
-    if function == "power" and dtype.kind == "f" and not isinstance(statement.args[1], Symbol):
-        if statement.args[1] in _POWERS:
-            return _POWERS[statement.args[1]]
+    exponent = statement.args[-1] if function == "power" and dtype.kind == "f" else None
+    if isinstance(exponent, np.floating) and exponent in _POWERS:
+        return _POWERS[float(exponent)]
     if function in _VECTOR_MATHS and dtype == np.float32:
         return f"{function}({{0}})"
     if (
@@ -130,7 +144,7 @@ def loop_task(group: Group, used_elsewhere: Container[Buffer]) -> Task:
     work = group.size * (len(statements) / 3 + 4 * arrays) / 16 if free else 0
     split = free[0] if work >= WORTH_SHARING else 0
     length, steps = axes[split]
-    tables = [
+    tables: list[Any] = [
         [count, *(address(view, start * step) for view, step in zip(views.values(), steps))]
         for start, count in shares(length, work, unit=16 if split == len(axes) - 1 else 1)
     ]
@@ -190,12 +204,7 @@ def _body(statements: Sequence[Statement], variables: dict[Any, str]) -> list[st
         if statement.function == "expect":
             lines.append(f"failed |= {value}")
             continue
-        if (
-            out.dtype.kind in "iu"
-            or out.dtype != statement.dtypes[-1]
-            or "1 /" in form
-            or out.dtype == bool
-        ):
+        if out.dtype.kind != "f" or out.dtype != statement.dtypes[-1]:
             value = f"{TYPES[out.dtype.name]}({value})"  # Numba would widen what NumPy does not
         lines.append(f"{variables.setdefault(out.place, f't{len(variables)}')} = {value}")
     return lines

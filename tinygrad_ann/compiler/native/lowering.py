@@ -39,7 +39,7 @@ class Lowered:
         for node in forward:
             self._lower(node)
         loss = self._symbol(graph.loss)
-        script.expect(np.isfinite(loss), True)
+        script.expect(script.call(np.isfinite, loss), True)
         for node in backward:
             self._lower(node)
 
@@ -51,14 +51,13 @@ class Lowered:
         n_constants = len(weights.optimizer.constants(1, 1.0)) if weights.fused else 0
         self.constants = script.new(np.ones((len(self._trained), n_constants)), permanent=True)
         if weights.fused:
-            self._update(graph, weights, clip and self._symbol(clip))
+            self._update(graph, weights, self._symbol(clip) if clip else None)
 
     def _update(self, graph: Graph, weights: Weights, clip: Symbol | None) -> None:
         script, optimizer = self.script, weights.optimizer
         grads = {i: self._symbol(gradient) for i, (_, gradient) in graph.gradients.items()}
         for i, g in grads.items():  # it may be another weight, which is about to change
             grads[i] = g.copy() if g.buffer.external else g
-        # The first layer's gradient was computed last, and is the likeliest to be in the cache.
         for row, (i, (node, _)) in enumerate(graph.gradients.items()):
             script.begin_phase()
             w, g = self._symbol(node), grads[i]
@@ -74,7 +73,7 @@ class Lowered:
                 constant.weak = True
             new_w, *new_state = optimizer.update(w, g, *state, *constants)
             written = {statement.out.buffer for statement in script.statements}
-            w[...] = new_w
+            w[...] = new_w * (abs(new_w) >= np.finfo(w.dtype).tiny)
             for old, new in zip(state, new_state):
                 if new is not old or old.buffer in written:
                     old[...] = new * (abs(new) >= negligible(new.dtype))
@@ -131,7 +130,7 @@ class Lowered:
         assert node.op is not None
         if node.opaque:
             raise Unsupported(node.op.name)
-        forward = _BY_HAND.get(node.op.name, node.op.forward)
+        forward: Any = _BY_HAND.get(node.op.name, node.op.forward)
         result = (
             forward(args, **node.options) if node.op.variadic else forward(*args, **node.options)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
@@ -16,8 +17,7 @@ from tinygrad_ann.compiler.native.memory import lay_out
 from tinygrad_ann.compiler.native.runtime import Runner
 from tinygrad_ann.compiler.native.symbols import Buffer, Statement, Symbol
 from tinygrad_ann.compiler.native.tasks import Address, Task
-from tinygrad_ann.engine.values import Array, Shape
-from tinygrad_ann.engine.values import aligned_zeros
+from tinygrad_ann.engine.values import Array, Shape, aligned_zeros
 
 # Copies between an array of rows and a fixed place, and moves on to the next row.
 STREAM = """
@@ -114,7 +114,7 @@ class Machine:
 
         def array(view: View) -> Any:
             origin = int(origins[numbers[view.buffer]])
-            memory = (ctypes.c_char * view.buffer.size).from_address(origin)
+            memory: Any = (ctypes.c_char * view.buffer.size).from_address(origin)
             result = np.ndarray(view.shape, view.dtype, memory, view.offset, view.strides)
             return result.item() if view.weak else result
 
@@ -139,10 +139,7 @@ class Machine:
     def run(self) -> bool:
         """Run once. Return False if a check stopped the program."""
         self._link()
-        for call in self._calls:
-            if not call():
-                return False
-        return True
+        return all(map(operator.call, self._calls))
 
     def repeat(self, feeds: Sequence[tuple[Array, Array]], result: Array, results: Array) -> int:
         """Run once for each of `results`, and return how many runs finished.

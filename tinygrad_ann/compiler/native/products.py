@@ -7,6 +7,7 @@ products go to BLAS.
 from __future__ import annotations
 
 import math
+import operator
 from functools import reduce
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 from tinygrad_ann.compiler.native.symbols import Statement, Symbol, Unsupported
 from tinygrad_ann.compiler.native.tasks import (
     PARTS,
-    WORTH_SHARING,
     Task,
     address,
     kernel_source,
@@ -45,10 +45,10 @@ def matmul(a: Symbol, b: Symbol) -> Symbol:
 
     # Threads share the longest axis. Each then meets the same half of a weight matrix in the
     # forward product, its gradient and its update, and that half stays in its core's cache.
-    if count == 1 and k > 2 * max(m, n) or (count == 1 and k > max(m, n) and k * n > 2**16):
-        if _work(a, b) >= WORTH_SHARING and PARTS > 1 and k % PARTS == 0:
-            halves = _product(a.reshape(m, PARTS, -1).swapaxes(0, 1), b.reshape(PARTS, -1, n))
-            return reduce(np.add, (halves[i].reshape(sample.shape) for i in range(PARTS)))
+    is_longest = k > max(m, n) * (1 if k * n > 2**16 else 2)
+    if count == 1 and is_longest and k % PARTS == 0 and len(shares(k, _work(a, b))) > 1:
+        parts = _product(a.reshape(m, PARTS, -1).swapaxes(0, 1), b.reshape(PARTS, -1, n))
+        return reduce(operator.add, (parts[i].reshape(sample.shape) for i in range(PARTS)))
     return _product(a, b).reshape(sample.shape)
 
 
@@ -59,24 +59,13 @@ def _work(a: Symbol, b: Symbol) -> int:
 def _product(a: Symbol, b: Symbol) -> Symbol:
     """A stack of products, in the form that suits the strides."""
     (_, m, k), n = a.shape, b.shape[2]
-    if a.steps[2] == b.steps[1] == 1 and k >= LONG_DOT:
-        form = "dots"
-    elif n == 1 and a.steps[1] == 1:  # a column is better computed as a row
-        return (
-            _product(b.swapaxes(1, 2), a.swapaxes(1, 2)).swapaxes(1, 2) if m > 1 else _outer(a, b)
-        )
-    else:
-        return _outer(a, b)
-    out = a.script.new(np.ascontiguousarray(a.array @ b.array))
-    a.script.statements.append(Statement("product", form, out, (a, b)))
-    return out
-
-
-def _outer(a: Symbol, b: Symbol) -> Symbol:
-    if b.shape[2] > 1 and b.steps[2] != 1:
+    form = "dots" if a.steps[2] == b.steps[1] == 1 and k >= LONG_DOT else "outer"
+    if form == "outer" and n == 1 < m and a.steps[1] == 1:  # a column is better computed as a row
+        return _product(b.swapaxes(1, 2), a.swapaxes(1, 2)).swapaxes(1, 2)
+    if form == "outer" and n > 1 and b.steps[2] != 1:
         b = b.copy() if b.steps[0] else b[:1].copy().broadcast_to(b.shape)
     out = a.script.new(np.ascontiguousarray(a.array @ b.array))
-    a.script.statements.append(Statement("product", "outer", out, (a, b)))
+    a.script.statements.append(Statement("product", form, out, (a, b)))
     return out
 
 
@@ -100,7 +89,8 @@ for s in range(count):
             for j in range(n):
                 broken |= b_block[t * b_row + j] * {dtype}(0) != 0
         for top in range(0, m, 256):
-            rows, a_block = min(256, m - top), shifted(a, s * a_next + top * a_row + start * a_column)
+            rows = min(256, m - top)
+            a_block = shifted(a, s * a_next + top * a_row + start * a_column)
             for i in range(rows):
                 used[i] = -int64(broken) & ~(-2 << (length - 1))
 {find}

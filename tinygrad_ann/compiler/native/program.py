@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tinygrad_ann.compiler.graph import Graph
-from tinygrad_ann.compiler.native import cache
-from tinygrad_ann.compiler.native.fusion import Group, accesses, fuse
+from tinygrad_ann.compiler.native.fusion import Group, fuse
 from tinygrad_ann.compiler.native.loops import loop_task, rows_task
 from tinygrad_ann.compiler.native.lowering import Lowered
 from tinygrad_ann.compiler.native.machine import Machine
@@ -20,6 +18,7 @@ from tinygrad_ann.compiler.native.symbols import Statement
 from tinygrad_ann.compiler.native.tasks import Task
 from tinygrad_ann.compiler.native.weights import Weights
 from tinygrad_ann.compiler.python import eager_update
+from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Value
 
 # A graph beyond these would take minutes to compile, and runs as NumPy source instead.
@@ -67,11 +66,10 @@ class NativeProgram:
         parameters = [symbol for symbols in lowered.parameters.values() for symbol in symbols]
         ports = [*inputs.values(), *results, *parameters, lowered.constants]
         machine = self._machine = Machine(stages, ports)
-        self.source = machine.listing
+        self.source, self.bystanders = machine.listing, graph.bystanders
         self._weights, self._optimizer = weights, weights.optimizer
         self._trained = list(graph.gradients)
         self._clips = graph.clip is not None and weights.fused
-        self._carried: list[Any] = [before.position for before, _ in graph.carried]
         self._n_results = 1 + len(graph.outputs)
 
         self._copied = {p: machine.array(x) for p, x in inputs.items() if not x.buffer.external}
@@ -82,7 +80,7 @@ class NativeProgram:
         self._moves, self._state = -1, None
         only_buffers = len(graph.outputs) == len(graph.carried)
         # Many steps can run in one call if none of them needs Python.
-        self.repeatable = weights.fused and machine.is_all_native and only_buffers
+        self._repeatable = weights.fused and machine.is_all_native and only_buffers
 
     def __call__(self, inputs: list[Value]) -> list[Value] | None:
         optimizer = self._optimizer
@@ -98,23 +96,41 @@ class NativeProgram:
             eager_update(optimizer, self._trained, *results[self._n_results :])
         return results[: self._n_results]
 
-    def repeat(self, inputs: list[Value], position: int, rows: Array) -> Array:
-        """Take a step for each of `rows`, as the input at `position`, with the other `inputs` fixed.
+    def repeater(
+        self, inputs: list[Value], position: int, buffers: dict[int, Tensor]
+    ) -> Callable[[Array], Array] | None:
+        """A function that takes a step for each row of an array, as the input at `position`.
 
-        Return the losses of the steps that succeeded. Buffers among `inputs` are brought up to date.
+        The `buffers` are read and updated at each call, and the other `inputs` stay as they are.
         """
-        _attached = self._load(inputs)
-        constants = np.empty((len(rows), *self._constants.shape))
-        numbers = self._constants_at(np.arange(1, len(rows) + 1), self._optimizer.lr)
-        for column, values in enumerate(zip(*numbers)):
-            constants[:, :, column] = np.array(values).T
-        losses = np.empty(len(rows), self._results[0].dtype)
-        feeds = [(rows, self._copied[position]), (constants, self._constants)]
-        done = self._machine.repeat(feeds, self._results[0], losses)
-        self._note_steps(done)
-        for buffer in self._carried:
-            inputs[buffer] = self._copied[buffer].copy()[()]
-        return losses[:done]
+        if not self._repeatable or position not in self._copied:
+            return None
+        # Holding on to a weight's array would make it move house at every call.
+        inputs = [
+            x if i in self._copied or i in self._in_place else None for i, x in enumerate(inputs)
+        ]
+        formula = self._weights.formula()
+
+        def repeat(rows: Array) -> Array:
+            losses = np.empty(len(rows), self._results[0].dtype)
+            if self._weights.formula() != formula:
+                return losses[:0]
+            self._weights.claim()
+            for i, buffer in buffers.items():
+                inputs[i] = buffer._value
+            _attached = self._load(inputs)
+            constants = np.empty((len(rows), *self._constants.shape))
+            numbers = self._constants_at(np.arange(1, len(rows) + 1), self._optimizer.lr)
+            for column, values in enumerate(zip(*numbers)):
+                constants[:, :, column] = np.array(values).T
+            feeds = [(rows, self._copied[position]), (constants, self._constants)]
+            done = self._machine.repeat(feeds, self._results[0], losses)
+            self._note_steps(done)
+            for i, buffer in buffers.items():
+                buffer._assign(self._copied[i].copy()[()])
+            return losses[:done]
+
+        return repeat
 
     def _constants_at(self, ahead: Any, lr: float) -> list[tuple[Any, ...]]:
         """Each parameter's constants, `ahead` steps from now. If they agree, only one's."""

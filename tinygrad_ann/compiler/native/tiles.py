@@ -106,9 +106,23 @@ def _set_bits(builder: Any, bits: Any) -> Iterator[Any]:
 
 
 @intrinsic(prefer_literal=True)
-def outer_tile(  # type: ignore[no-untyped-def]
-    _, rows, vectors, ragged, m, n, k, adding, a, a_row, a_column, b, b_row, c, c_row
-):
+def outer_tile(
+    _: Any,
+    rows: Any,
+    vectors: Any,
+    ragged: Any,
+    m: Any,
+    n: Any,
+    k: Any,
+    adding: Any,
+    a: Any,
+    a_row: Any,
+    a_column: Any,
+    b: Any,
+    b_row: Any,
+    c: Any,
+    c_row: Any,
+) -> Any:
     """c (+)= a @ b for `rows` rows and `vectors` vectors of columns. Rows of b are contiguous.
 
     For a single row, `k` is not a length but a bit mask of the elements of a to use.
@@ -144,7 +158,20 @@ def outer_tile(  # type: ignore[no-untyped-def]
 
 
 @intrinsic
-def dot_tile(_, m, n, k, adding, a, a_row, a_column, b, b_column, c, c_row):  # type: ignore[no-untyped-def]
+def dot_tile(
+    _: Any,
+    m: Any,
+    n: Any,
+    k: Any,
+    adding: Any,
+    a: Any,
+    a_row: Any,
+    a_column: Any,
+    b: Any,
+    b_column: Any,
+    c: Any,
+    c_row: Any,
+) -> Any:
     """c = a @ b for one `DOT_TILE`. Rows of a and columns of b are contiguous."""
     height, width = DOT_TILE
 

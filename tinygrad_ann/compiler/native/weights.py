@@ -44,7 +44,7 @@ class Weights:
 
     def are_claimed(self) -> bool:
         """Whether every trainable parameter is still at home."""
-        for p, home in zip(self._params, self.homes):  # noqa: SIM110
+        for p, home in zip(self._params, self.homes):
             if p._value is not home and p._requires_grad:
                 return False
         return True
