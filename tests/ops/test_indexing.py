@@ -1,4 +1,5 @@
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -73,15 +74,44 @@ def test_iteration_length_and_membership():
         list(x.sum())
 
 
-def test_iterating_copies_a_lent_array_only_once():
-    def work(rows):
-        x = leaf(np.ones((rows, 64)))
-        held = x.data
-        total = work_done(lambda: sum(row.sum() for row in x).backward())
-        assert_array_equal(x.grad, held)
-        return total
+@pytest.mark.parametrize("write", [False, True])
+def test_a_loop_over_rows_stays_linear_while_data_is_held(write):
+    def peak(rows):
+        x = leaf(np.ones((rows, 256)))
+        held, total = x.data, 0
+        tracemalloc.start()
+        for i in range(rows):
+            total = total + (x[i] ** 2).sum()
+            if write:
+                held[i] = 5
+        total.backward()
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert_array_equal(x.grad, 2)
+        return used
 
-    assert work(160) < 4.1 * work(40)
+    assert peak(160) < 4.5 * peak(40)
+
+
+def test_a_row_picked_from_held_data_keeps_its_value():
+    for x in leaf([[1.0, 2.0], [3.0, 4.0]]), Tensor([[1.0, 2.0], [3.0, 4.0]]):
+        held = x.data
+        first, second = x
+        held[:] = 0
+        assert (first.tolist(), second.tolist(), x[1].tolist()) == ([1, 2], [3, 4], [0, 0])
+
+
+def test_a_graph_of_rows_is_released_once_held_data_changes():
+    x = leaf([[1.0, 2.0], [3.0, 4.0]])
+    held, old = x.data, (x[0] ** 2).sum()
+    for _ in range(3):
+        old.backward()
+        x[1].sum().backward()
+    held[0] = 9
+    for _ in range(3):
+        x[1].sum().backward()
+    with pytest.raises(RuntimeError, match="released"):
+        old.backward()
 
 
 def test_take_reads_booleans_as_numbers():

@@ -157,7 +157,7 @@ ignore_unused: Operation = primitive(
 def _may_be_nan(part: Operand) -> bool:
     if MODE.get()[2] is not None:
         return True  # a traced program must hold for any values
-    return has_nan(value_of(part))
+    return has_nan(np.asarray(value_of(part)))
 
 
 def _broadcast(inputs: Sequence[Operand], output: Operand) -> bool:

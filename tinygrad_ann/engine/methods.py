@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias
 
 from tinygrad_ann import ops
-from tinygrad_ann.engine.mode import MODE, is_recording
+from tinygrad_ann.engine.mode import is_recording
 from tinygrad_ann.engine.primitive import Operation, is_tensor, value_of
 from tinygrad_ann.engine.shortcuts import binary
 from tinygrad_ann.engine.values import Operand
@@ -229,12 +229,7 @@ class Methods:
         return int(self.shape[0])
 
     def __iter__(self: Any) -> Iterator[Tensor]:
-        rows = self
-        if MODE.get()[2] is None and self._lent:
-            whole = self.copy()
-            if self._lent:  # someone still holds `.data`, so each row would copy all of it again
-                rows = whole
-        return (rows[row] for row in range(len(self)))
+        return (self[row] for row in range(len(self)))
 
     def __contains__(self, value: Operand) -> bool:
         return bool(ops.any(self == value))

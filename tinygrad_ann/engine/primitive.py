@@ -43,6 +43,10 @@ OPERATORS: dict[Any, Callable[..., Value]] = {
 }
 
 
+class Refusal(ValueError):
+    """An error from a `forward` that says all there is to say, and needs no shapes added."""
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Primitive:
     """What a node's `.op` holds: how to compute the node, and how to differentiate it."""
@@ -88,13 +92,18 @@ def primitive(
     shortcut = OPERATORS.get(forward, forward)
 
     def apply(*inputs: Operand, **options: Any) -> Operand:
-        recording, scope, tracer = MODE.get()
         if len(inputs) != len(rules) and not variadic:
             raise TypeError(
                 f"{name} has {len(rules)} rule(s), one per input, but got {len(inputs)} input(s). "
                 "Options are passed by keyword."
             )
+        for x in inputs:
+            if type(x) not in _PLAIN:
+                break
+        else:  # as in a backward pass: there is nothing to convert or to record
+            return forward([*inputs], **options) if variadic else forward(*inputs, **options)
 
+        recording, scope, tracer = MODE.get()
         values: list[Value] = []
         live: list[int] = []  # the positions of the inputs that will be sent a gradient
         sample = None  # the value of some Tensor among the inputs
@@ -125,6 +134,8 @@ def primitive(
 
         try:
             output = forward(values, **options) if variadic else shortcut(*values, **options)
+        except Refusal:
+            raise
         except ValueError as error:
             shapes = " and ".join(str(np.shape(value)) for value in values[:8])
             error.args = (f"{name} failed on shape {shapes}: {error}", *error.args[1:])
@@ -148,6 +159,7 @@ def primitive(
 
 
 _NUMPY = frozenset((np.ndarray, np.float64, np.float32))
+_PLAIN = _NUMPY | PYTHON_NUMBERS
 _MUTABLE = frozenset((list, np.ndarray))
 _new = object.__new__
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import numpy as np
@@ -57,6 +57,9 @@ def _is_outdated(node: Tensor, position: int) -> bool:
     if x._assigned > node._born:
         return True
     # A write such as `w.data[0] = 1` happens out of our sight, and shows only in the values.
+    if x._lent and x._value is seen:  # indexing copied only the part that it picked
+        op: Any = node.op
+        return not np.array_equal(op.forward(node._seen, **node._options), node._output, True)
     return x._value is not seen and not np.array_equal(x._value, seen, equal_nan=True)
 
 

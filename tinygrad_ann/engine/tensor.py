@@ -10,6 +10,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Sequence
 from itertools import count
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from tinygrad_ann.engine.primitive import Primitive, detach, inputs_as_seen, val
 from tinygrad_ann.engine.values import Array, Operand, Shape, Value, as_value, fitted
 
 _clock = count(1)
+_taking_back = Lock()
 _NO_OPTIONS: dict[str, Any] = {}
 
 
@@ -122,7 +124,8 @@ class Tensor(Methods):
     def data(self) -> Value:
         """The value: a NumPy array, or a NumPy scalar if it has no axes. You may change it."""
         if not self._lent and self._value.ndim:
-            self._value = self._value.copy()
+            # Behind a memoryview, the array that is lent can die while its memory lives on.
+            self._value = np.asarray(self._value.copy().data)
             self._lent = True
         return self._value if self._lent else self._value[()]
 
@@ -143,15 +146,21 @@ class Tensor(Methods):
         self._assigned = next(_clock)
         self._logits = None
 
+    def _take_back(self) -> bool:
+        """End the loan if the borrower has let go of the array, and say whether that was so."""
+        with _taking_back:
+            if self._lent:
+                loan = weakref.ref(self._value)
+                self._value = self._value.base.obj
+                if (still_held := loan()) is None:
+                    self._lent = False
+                else:
+                    self._value = still_held
+        return not self._lent
+
     def _snapshot(self) -> Value:
-        """A copy of the lent array. The loan ends here if the borrower has let go of it."""
-        loan = weakref.ref(self._value)
-        snapshot = self._value = self._value.copy()
-        if (still_held := loan()) is None:
-            self._lent = False
-        else:
-            self._value = still_held
-        return snapshot
+        """The value of a lent tensor, in an array that nobody can write to."""
+        return self._value if self._take_back() else self._value.copy()
 
     @property
     def grad(self) -> Value:

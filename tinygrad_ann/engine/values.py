@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from collections.abc import Iterable
 from math import isnan
 from typing import Any, TypeAlias
@@ -16,16 +18,21 @@ Value: TypeAlias = Any
 Operand: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
-PYTHON_NUMBERS = (float, int, bool)
+PYTHON_NUMBERS = frozenset((float, int, bool))
 CACHE_LINE = 64
+_USUAL = frozenset(map(np.dtype, (float, np.float32, int, bool)))
 
-# glibc returns freed memory to the system, and faulting it in again can take half of a training
-# step. It keeps blocks up to the largest that it has seen freed, so show it one, never touched.
-np.empty(30 << 20, np.uint8)
+# glibc hands freed memory back to the system, and faulting it in again can take half of a training
+# step. Ask it to reuse blocks of up to 32 MB, and to keep up to 256 MB that are free.
+if sys.platform == "linux" and (_mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+    _mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
+    _mallopt(-1, 256 << 20)  # M_TRIM_THRESHOLD
 
 
 def as_array(data: Any, dtype: Any = None, copy: bool | None = None) -> Array:
     """`data` as an array of real numbers, or an error that says why it is not one."""
+    if type(data) is np.ndarray and data.dtype in _USUAL:
+        return np.array(data, dtype or data.dtype.type, copy=copy)
     if hasattr(data, "_mask") and np.any(data._mask):
         raise TypeError("A masked array would lose its mask: fill it first, with .filled(value).")
     array = np.asarray(data)
@@ -82,5 +89,5 @@ def aligned_zeros(shape: int | Shape, dtype: Any) -> Array:
 
 def has_nan(value: Value) -> bool:
     """Whether any element is NaN. Overflow warnings must be switched off."""
-    flat = np.asarray(value).ravel("K")
+    flat = value.ravel("K")
     return isnan(flat.dot(flat))  # the quickest way to meet every element

@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import constant, is_tensor
+from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, as_array, as_value
 
 
@@ -59,9 +60,9 @@ def as_operand(x: Any) -> Operand:
 
 def in_dtype(x: Any, dtype: np.dtype[Any]) -> Operand:
     """`x` as a Tensor of `dtype`, still joined to its graph if it has one."""
-    if not is_tensor(x):
+    if not isinstance(x, Tensor):
         x = as_operand(x)
-        if not is_tensor(x):
+        if not isinstance(x, Tensor):
             return constant(as_value(x, dtype))
     return x if x.dtype == dtype else ops.astype(x, dtype)
 

@@ -204,7 +204,7 @@ def _is_scalar(x: Operand) -> bool:
 
 
 def _is_current(picked: Tensor, source: Tensor) -> bool:
-    return bool(picked._seen) and picked._seen[0] is source._value
+    return bool(picked._seen) and picked._seen[0] is source._value and not source._lent
 
 
 def _mixes_neurons(activation: Any) -> bool:

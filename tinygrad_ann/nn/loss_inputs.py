@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive
+from tinygrad_ann.engine.primitive import Operation, Refusal, is_tensor, primitive
 from tinygrad_ann.engine.values import Operand, Shape, Value, as_array
 from tinygrad_ann.ops.shapes import astype, reshape, stack
 
@@ -133,7 +133,7 @@ def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
 def _refuse(wrong: Value, x: Value, message: str, *details: int) -> None:
     """Raise `message`, filled in with the first wrong element of `x`, if there is one."""
     if np.logical_or.reduce(wrong, None):
-        raise ValueError(message.format(np.asarray(x)[wrong][0], *details))
+        raise Refusal(message.format(np.asarray(x)[wrong][0], *details))
 
 
 def _probabilities_forward(p: Value) -> Value:
@@ -161,7 +161,7 @@ def _distribution_forward(x: Value) -> Value:
     wrong = (np.abs(totals - 1) > 0.05) | np.any(x < 0, -1)  # leaves room for rounded figures
     if wrong.any():
         row = np.array2string(x[wrong][0], threshold=10)
-        raise ValueError(
+        raise Refusal(
             f"A target of the prediction's shape, {x.shape}, must hold probabilities that sum to 1 "
             f"along the last axis, but one row is {row}. Divide each row by its sum, or use "
             "binary_cross_entropy_with_logits if each output answers a yes-or-no question."

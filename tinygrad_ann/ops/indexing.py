@@ -15,12 +15,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.engine.primitive import Operation, primitive, value_of
+from tinygrad_ann.engine.mode import MODE, is_recording
+from tinygrad_ann.engine.primitive import Operation, constant, is_tensor, primitive, value_of
 from tinygrad_ann.engine.values import Array, Operand, Shape, Value
 
 ARRAY = "array"
 Key: TypeAlias = tuple[Any, ...]
 _FIXED = frozenset((int, NoneType, EllipsisType))
+_NUMBERS = (int, float, np.generic)
 
 
 class Piece(NamedTuple):
@@ -57,28 +59,43 @@ _getitem: Operation = primitive(
 
 def getitem(x: Operand, index: Any) -> Operand:
     """`x[index]`. An element that is picked twice gets both gradients."""
-    if type(index) is int:
-        return _getitem(x, key=(index,))
-    key: list[Any] = []
-    arrays = []
+    key, arrays = ((index,), ()) if type(index) is int else _split(index)
+    if is_tensor(x) and MODE.get()[2] is None and x._lent:
+        return _pick_from_lent(x, key, arrays)
+    return _getitem(x, *arrays, key=key)
+
+
+def _split(index: Any) -> tuple[Key, Sequence[Operand]]:
+    key, arrays = [], []
     for part in index if isinstance(index, tuple) else (index,):
         if type(part) is slice:
-            key.append(_frozen(part))
-        elif type(part) in _FIXED or isinstance(part, (int, float, np.generic)):
-            key.append(part)
-        else:
+            if not {type(part.start), type(part.stop), type(part.step)} <= _FIXED:
+                part = _frozen(part)
+        elif type(part) not in _FIXED and not isinstance(part, _NUMBERS):
             empty = isinstance(part, (list, tuple, range)) and not part
             arrays.append(np.array([], np.intp) if empty else part)
-            key.append(ARRAY)
-    return _getitem(x, *arrays, key=tuple(key))
+            part = ARRAY
+        key.append(part)
+    return tuple(key), arrays
 
 
 def _frozen(part: slice) -> slice:
     """A slice of plain integers: a bound that is an array could change before `backward`."""
-    if type(part.start) in _FIXED and type(part.stop) in _FIXED and type(part.step) in _FIXED:
-        return part
     bounds = (part.start, part.stop, part.step)
     return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+
+
+def _pick_from_lent(x: Operand, key: Key, arrays: Sequence[Operand]) -> Operand:
+    """Copy only the part that is picked, and not all of `x`: the rule needs none of its values."""
+    if x._requires_grad and is_recording() and x._take_back():
+        return _getitem(x, *arrays, key=key)
+    stand_in = constant(x._value)
+    stand_in._requires_grad = x._requires_grad
+    picked = _getitem(stand_in, *arrays, key=key)
+    picked._value = picked._value.copy()
+    if picked.op is not None:
+        picked._inputs, picked._output = (x, *arrays), picked._value
+    return picked
 
 
 def _scatter_forward(

@@ -84,9 +84,12 @@ _concatenate: Operation = primitive(
 def astype(x: Operand, dtype: Any) -> Operand:
     """Convert to `dtype`. Integers and booleans have no gradient."""
     dtype = np.dtype(dtype)
-    if dtype.kind != "f" and getattr(x, "requires_grad", False):
-        x = x.detach()
-    return _astype(x, dtype=dtype)
+    if not is_tensor(x):
+        return _astype(x, dtype=dtype)
+    converted = _astype(x.detach() if x.requires_grad and dtype.kind != "f" else x, dtype=dtype)
+    if converted.op is None:  # no edge leads back to x, so in a picture it stands for x
+        converted.name = x.name
+    return converted
 
 
 def copy(x: Operand) -> Operand:
