@@ -44,7 +44,7 @@ class PythonProgram:
         self.source, self.bystanders = writer.source(), graph.bystanders
         self._inputs: list[Any] = [(node.position, _converter(node)) for node in writer.inputs]
         update = partial(eager_update, optimizer, list(graph.gradients))
-        namespace = {**writer.namespace, "np": np, "isfinite": math.isfinite, "update": update}
+        namespace = {**writer.namespace, "np": np, "math": math, "update": update}
         exec(self.source, namespace)
         self._step: Any = namespace["step"]
 
@@ -140,7 +140,7 @@ class _Writer:
         lines = [
             '"""One training step. d_x is the gradient of the loss with respect to x."""',
             *self._statements(self.forward),
-            f"if not isfinite({loss}{'.item()' if graph.loss.sample.ndim else ''}):",
+            f"if not math.isfinite({loss}{'.item()' if graph.loss.sample.ndim else ''}):",
             "    return None",
             *self._statements(self.backward),
             "",

@@ -60,8 +60,10 @@ _FORMS = {
 }
 _POWERS = {
     **{float(n): " * ".join(["{0}"] * n) for n in (1, 2, 3, 4)},
-    0.5: "np.sqrt({0})", -0.5: "float32(1) / np.sqrt({0})",
-    -1.0: "float32(1) / {0}", -2.0: "float32(1) / ({0} * {0})",
+    0.5: "np.sqrt({0})",
+    -0.5: "float32(1) / np.sqrt({0})",
+    -1.0: "float32(1) / {0}",
+    -2.0: "float32(1) / ({0} * {0})",
 }
 _VECTOR_MATHS = ("exp", "tanh", "log", "log1p")  # for float32
 # These go one element at a time, so on a large array NumPy's own loops are faster.

@@ -14,7 +14,7 @@ from tinygrad_ann.compiler.native.loops import loop_task, rows_task
 from tinygrad_ann.compiler.native.lowering import Lowered
 from tinygrad_ann.compiler.native.machine import Machine
 from tinygrad_ann.compiler.native.products import product_task
-from tinygrad_ann.compiler.native.symbols import Statement
+from tinygrad_ann.compiler.native.symbols import Statement, Unsupported
 from tinygrad_ann.compiler.native.tasks import Task
 from tinygrad_ann.compiler.native.weights import Weights
 from tinygrad_ann.compiler.python import eager_update
@@ -27,10 +27,13 @@ MOST_LINES = 5000
 
 
 def native_program(graph: Graph, weights: Weights) -> NativeProgram | None:
-    """The graph as a program, unless it is too long to be worth compiling."""
+    """The graph as a program, unless it is better left to NumPy."""
     if len(graph.forward) + len(graph.backward) > MOST_NODES:
         return None
-    lowered = Lowered(graph, weights)
+    try:
+        lowered = Lowered(graph, weights)
+    except Unsupported:  # a parameter that is empty, or of a dtype that kernels lack
+        return None
     stages = _stages(fuse(lowered.script.phases))
     sources = dict.fromkeys(stage.source for stage in stages if isinstance(stage, Task))
     if sum(source.count("\n") for source in sources) > MOST_LINES:

@@ -62,7 +62,8 @@ def kernel(request):
             idle = 0
     return 0
 """
-REST = 0.1  # seconds without helpers, after one was found to be sharing its core
+# Seconds without helpers once their cores are found busy. The rest grows for as long as they are.
+SHORTEST_REST, LONGEST_REST = 0.02, 2.0
 
 
 class Runner:
@@ -73,7 +74,7 @@ class Runner:
         self._board = aligned_zeros(16 * PARTS, np.dtype(np.int64))
         self._request = (ctypes.c_int64 * 5)(0, 0, 0, self._board.ctypes.data, 0)
         self._helpers: dict[int, threading.Thread] = {}
-        self._resume_at = 0.0
+        self._rest, self._resume_at = SHORTEST_REST, 0.0
 
     def __call__(self, tasks: int, count: int, shared: bool, steps: int = 1) -> int:
         """Run the `count` tasks at the address `tasks`, `steps` times. Return how many finished."""
@@ -84,9 +85,12 @@ class Runner:
         return finished
 
     def _summon_helpers(self) -> bool:
+        now = time.monotonic()
         if self._board[0]:
-            self._board[0], self._resume_at = 0, time.monotonic() + REST
-        if time.monotonic() < self._resume_at:
+            is_still_busy = now < self._resume_at + 0.2
+            self._rest = min(4 * self._rest, LONGEST_REST) if is_still_busy else SHORTEST_REST
+            self._board[0], self._resume_at = 0, now + self._rest
+        if now < self._resume_at:
             return False
         for part in range(1, PARTS):
             if part not in self._helpers or not self._helpers[part].is_alive():

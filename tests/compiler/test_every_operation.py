@@ -1,0 +1,32 @@
+"""Each operation, on the awkward shapes that its recipe draws, compiles to its eager result."""
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from ops.test_operations import RECIPES, SEEDED, Draws
+
+import tinygrad_ann as tg
+from support import assert_compiled_equals_eager, leaf
+from tinygrad_ann import optim
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", RECIPES)
+@settings(SEEDED, max_examples=4, phases=[Phase.generate])
+@given(st.data())
+def test_values_and_updates(name, backend, data):
+    arrays, call = RECIPES[name](Draws(data))
+
+    def program(compile):
+        leaves, scale, values = [leaf(x) for x in arrays], leaf(0.5), []
+
+        def loss():
+            values.append(call(getattr(tg, name, None), *leaves))
+            return tg.sin(values[-1] * scale).sum()
+
+        step = compile(loss, optim.SGD([*leaves, scale], lr=1e-4))
+        return [step(), step()], *(x.numpy() for x in leaves + values)
+
+    with np.errstate(all="ignore"):
+        assert_compiled_equals_eager(program, backend)
