@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_ann as tg
 from tinygrad_ann import data, nn, optim
+from tinygrad_ann.compiler import Step
 
 X, Y = data.moons(100, seed=0)
 
@@ -23,6 +24,10 @@ def dropped():
 def drifting():
     calls = iter(range(1000))
     return nn.MLP([2, 8, 2], activation=lambda z: tg.tanh(z) + next(calls) / 100)
+
+
+def drifting_in_a_list():
+    return nn.Sequential(nn.Linear(2, 2), drifting().layers[0].activation)
 
 
 def freeze_later(model, optimizer):
@@ -49,6 +54,7 @@ def run(make_model, make_options=lambda model, optimizer: {}, **options):
         (normalised,),
         (dropped,),
         (drifting,),
+        (drifting_in_a_list,),
         (mlp, freeze_later),
         (mlp, lambda _, optimizer: {"schedule": optim.StepLR(optimizer, 1)}),
         (mlp, lambda _, optimizer: {"schedule": optim.OneCycleLR(optimizer, 0.1, 12)}),
@@ -87,3 +93,10 @@ def test_a_diverging_fit_stops_at_the_same_step(backend):
         return str(error.value).splitlines()[0]
 
     assert diverge(backend) == diverge(False)
+
+
+@pytest.mark.parametrize("make_model", [mlp, normalised])
+def test_the_librarys_own_models_run_whole_epochs_without_python(make_model, monkeypatch):
+    monkeypatch.delattr(Step, "__call__")
+    losses, *_ = run(make_model, compile="numba")
+    assert losses[-1] < losses[0]

@@ -101,7 +101,7 @@ class Step:
         self.fallback = run.reason
         return self._eager_step(loss) if value is None else value
 
-    def repeater(self, example: Array) -> Callable[[Array], Array] | None:
+    def _repeater(self, example: Array) -> Callable[[Array], Array] | None:
         """A function that takes a step for each row of an array, with no Python in between.
 
         That skips `loss_fn`, so only `fit` uses it, on a function that is wholly the library's.

@@ -8,11 +8,12 @@ from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from tinygrad_ann.compiler.step import Backend, Step
 from tinygrad_ann.engine.primitive import constant
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.nn import Buffer, Module
-from tinygrad_ann.training.conditions import modules_of
 from tinygrad_ann.training.trainer import Trainer, batch_loss
 
 # How much runs between two returns to Python, for Ctrl-C and the progress bar.
@@ -69,25 +70,33 @@ class CompiledTrainer(Trainer):
     def _repeater(self, example: Array) -> Callable[[Array], Array] | None:
         if not (self.inputs.packed and self.targets.packed) or self.transform is not None:
             return None
-        if not isinstance(self.model, Module) or not _is_ours([self.loss, *modules_of(self.model)]):
+        if not isinstance(self.model, Module) or not _is_the_librarys(self.model, self.loss):
             return None
         x, y = constant(self.inputs.values), constant(self.targets.values)
         step = Step(lambda rows: self._step.loss_fn(x[rows], y[rows]), self.optimizer, self.backend)
         buffers = {b: b.numpy() for b in self.model._state().values() if isinstance(b, Buffer)}
-        repeat = step.repeater(example)
+        repeat = step._repeater(example)
         for buffer, value in buffers.items():  # looking at the model must not count as a step
             buffer.data = value
         return repeat
 
 
-def _is_ours(item: Any) -> bool:
-    """Whether calling `item` can run only the library's code, which does the same every time."""
-    if isinstance(item, partial):
-        item = [item.func, *item.args, *item.keywords.values()]
-    if isinstance(item, (list, tuple)):
-        return all(map(_is_ours, item))
-    if not callable(item):
-        return True
-    parts = [x for x in vars(item).values() if callable(x)] if isinstance(item, Module) else []
-    home = getattr(item, "__module__", None) or ""
-    return home.startswith("tinygrad_ann.") and _is_ours(parts)
+def _is_the_librarys(*items: Any) -> bool:
+    """Whether calling these can run only the library's code, which does the same every time."""
+    seen, unvisited = {}, list(items)
+    while unvisited:
+        item = unvisited.pop()
+        if id(item) in seen or isinstance(item, np.ufunc):
+            continue
+        seen[id(item)] = item
+        if isinstance(item, (list, tuple, dict)):
+            unvisited += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, partial):
+            unvisited += [item.func, item.args, item.keywords]
+        elif callable(item):
+            if not str(getattr(item, "__module__", "")).startswith("tinygrad_ann."):
+                return False
+            if not hasattr(item, "op"):  # what it holds may be a user's function
+                unvisited += [cell.cell_contents for cell in getattr(item, "__closure__", 0) or ()]
+                unvisited += vars(getattr(item, "__self__", item)).values()
+    return True
