@@ -259,3 +259,14 @@ def test_a_released_graph_says_to_recompute():
     nn.cross_entropy(model(X), Y).backward()
     with pytest.raises(RuntimeError, match="Recompute"):
         tg.diagnose(old)
+
+
+@pytest.mark.parametrize(
+    "loss", [nn.mse_loss, nn.l1_loss, nn.huber_loss, lambda p, t: ((t - p[:, 0]) ** 2).mean()]
+)
+def test_unscaled_targets(loss):
+    model, prices = nn.MLP([2, 16, 1]), 3e5 + 1e5 * X[:, 0]
+    found("unscaled_targets", loss(model(X), prices), model)
+    assert tg.diagnose(loss(model(X), (prices - prices.mean()) / prices.std()), model) == []
+    assert tg.diagnose(loss(model(X) * 1e5 + 3e5, prices), model) == []
+    assert tg.diagnose(loss(nn.Linear(2, 1)(X), prices)) == []

@@ -118,3 +118,25 @@ def test_latex_keeps_a_power_of_ten_together_and_an_exponent_bare():
     latex = tg.explain((w**-2).named("v") / 3e7, w).latex()
     assert r"v = {w}^{-2}" in latex
     assert r"L = v / \left(3 \cdot 10^{7}\right)" in latex
+
+
+def test_swapped_arguments_and_a_fresh_slice_are_explained():
+    w = leaf([1.0, 2.0])
+    loss = (w * w).sum()
+    for arguments in [(w, loss), (loss, w[0])]:
+        with pytest.raises(ValueError, match="made after the result"):
+            tg.explain(*arguments)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("make", [np.array, leaf])
+def test_a_dense_layer_on_sequences_reads_as_one_product(make, bias):
+    values = np.random.default_rng(0).normal(size=(4, 5, 3))
+    layer = nn.Linear(3, 2, bias=bias).astype(np.float64)
+    output = layer(make(values))
+    explanation = tg.explain((output**2).sum(), layer.weight)
+    forward = str(explanation).partition("Backward")[0]
+    assert "@ W" in forward
+    assert "reshape" not in forward
+    expected = np.einsum("bti,bto->io", values, 2 * output.numpy())
+    np.testing.assert_allclose(explanation.total, expected)

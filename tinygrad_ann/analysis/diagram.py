@@ -18,6 +18,7 @@ from tinygrad_ann.analysis.naming import name_all
 from tinygrad_ann.analysis.nodes import Node, Recording, Use
 from tinygrad_ann.analysis.notation import abridged, pruned
 from tinygrad_ann.analysis.scopes import Call, common_call
+from tinygrad_ann.analysis.stacking import without_stacking
 from tinygrad_ann.analysis.sums import with_long_sums, written_sum
 from tinygrad_ann.analysis.terms import Term, applied, symbol
 from tinygrad_ann.engine.tensor import Tensor
@@ -213,6 +214,8 @@ def describe(root: Tensor, wrt: Tensor | None = None, fold: bool = True) -> Diag
     """The diagram of the pass that made `root`. Unless `fold`, each operation has its own box."""
     recording = Recording(root, wrt)
     nodes = [node for node in recording.nodes if not node.is_literal]
+    if fold:
+        nodes = without_stacking(nodes, recording.wrt)
     trouble = _first_trouble(nodes)
     on_show = {recording.root, recording.wrt, trouble and trouble.node}
     if fold:

@@ -63,7 +63,7 @@ def _ways_to_close(diagram: Diagram, depth: int | None, tidy: bool) -> Iterator[
 
     nodes = (node for box in diagram.boxes for node in box.members)
     moves = Counter(node.call for node in nodes if node.op in ("reshape", "transpose"))
-    dull = {call for call in steps if call.is_built_in and moves[call] > 1 and steps[call] > 2}
+    dull = {call for call in steps if call.is_built_in and moves[call] > 1}
     dull -= set(lineage(diagram.trouble and diagram.trouble.node.call))
     closed = dull if tidy else set()
     yield closed

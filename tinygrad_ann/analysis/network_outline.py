@@ -9,8 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tinygrad_ann import nn
-from tinygrad_ann.analysis.diagnosis_evidence import live_inputs, module_of
 from tinygrad_ann.analysis.network import activation_name, evaluating, function_name
+from tinygrad_ann.analysis.reading import (
+    live_inputs,
+    module_of,
+)
 from tinygrad_ann.engine.graph import ancestors
 from tinygrad_ann.engine.primitive import is_tensor
 from tinygrad_ann.engine.tensor import Tensor

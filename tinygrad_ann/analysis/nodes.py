@@ -103,9 +103,12 @@ class Recording:
             self._gradients = dict(backpropagate(root, seed))
         tensors = ancestors([root])
         if wrt is not None and wrt not in self._gradients:
+            fix = "It must have requires_grad=True, and be used outside no_grad."
+            if wrt._born > root._born:
+                fix = "It was made after the result: pass the result first, then w, not a new w[0]."
             raise ValueError(
                 f"{root.name or 'The result'} does not depend on {wrt.name or 'wrt'} through any "
-                "gradient. It must have requires_grad=True, and be used outside no_grad."
+                f"gradient. {fix}"
             )
         self.nodes: list[Node] = []
         self._known: dict[int, list[Node]] = {}  # each operand, with every value that it has had
@@ -185,6 +188,16 @@ def _check(root: Tensor, wrt: Tensor | None) -> None:
 
 def _name(tensor: Tensor) -> str:
     return "" if tensor.name is None else str(tensor.name)
+
+
+def without(nodes: list[Node], dropped: set[Node]) -> list[Node]:
+    """The other `nodes`, with their `uses` found afresh. None may still use a `dropped` one."""
+    kept = [node for node in nodes if node not in dropped]
+    for node in kept:
+        node.uses = []
+    for use in (use for node in kept for use in node.operands):
+        use.source.uses.append(use)
+    return kept
 
 
 def stand_in(operation: Operation, value: Value) -> Tensor:

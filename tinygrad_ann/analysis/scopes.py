@@ -10,6 +10,8 @@ from tinygrad_ann.analysis.numerals import counted
 from tinygrad_ann.engine.mode import Scope
 from tinygrad_ann.engine.tensor import Tensor
 
+_KNOWN_AS = {"LayerNeuron": "Neuron"}  # what `layer.neuron(j)` returns
+
 
 @dataclass(eq=False, frozen=True)
 class Call:
@@ -82,5 +84,7 @@ class Scopes:
                     self._paths.setdefault(id(member), path)
             path, size = self._paths.get(id(module), ""), self._sizes.get(id(module), 0)
             is_built_in = kind in vars(nn) and (module is None or type(module) is vars(nn)[kind])
-            self._calls[id(scope)] = Call(path, kind, size, is_built_in, parent)
+            self._calls[id(scope)] = Call(
+                path, _KNOWN_AS.get(kind, kind), size, is_built_in, parent
+            )
         return self._calls[id(scope)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from tinygrad_ann.analysis.nodes import Node, Use, stand_in
+from tinygrad_ann.analysis.nodes import Node, Use, stand_in, without
 from tinygrad_ann.analysis.notation import ELLIPSIS, text
 from tinygrad_ann.analysis.terms import Term, joined, mention
 from tinygrad_ann.engine.primitive import Operation, primitive
@@ -38,12 +38,7 @@ def with_long_sums(nodes: list[Node], on_show: Container[Node | None]) -> list[N
             merged.update(partial_sums)
             _become_sum(total, terms)
 
-    kept = [node for node in nodes if node not in merged]
-    for node in kept:
-        node.uses = []
-    for use in (use for node in kept for use in node.operands):
-        use.source.uses.append(use)
-    return kept
+    return without(nodes, merged)
 
 
 def _become_sum(total: Node, terms: list[Use]) -> None:

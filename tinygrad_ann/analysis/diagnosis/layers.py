@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tinygrad_ann.analysis.diagnosis_evidence import (
-    Evidence,
-    Finding,
-    Layer,
+from tinygrad_ann.analysis.diagnosis.evidence import Evidence, Layer
+from tinygrad_ann.analysis.diagnosis.findings import Finding
+from tinygrad_ann.analysis.reading import (
+    before_rearranging,
     live_inputs,
     op_name,
     rows_of_neurons,
@@ -22,6 +22,7 @@ from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
 LARGE_INPUT, SMALL_INPUT = 25, 1e-3
+LARGE_TARGET = 1e3
 FLAT_BEYOND = {"tanh": 2.0, "sigmoid": 4.0}  # where the slope is down to 7% of its peak
 SATURATED_SHARE, DEAD_SHARE = 0.6, 0.9
 FEW, MANY = 4, 32  # samples needed to judge a whole layer, and to judge single units
@@ -67,6 +68,30 @@ def _first_layers(evidence: Evidence) -> Iterator[tuple[list[Tensor], Value]]:
             for position, data in enumerate(node._seen):
                 if position not in node._live and np.any(data):
                     yield [node], np.reshape(data, (-1, 1))
+
+
+def unscaled_targets(evidence: Evidence) -> Iterator[Finding]:
+    """A network with hidden layers is asked for numbers far larger than those that it gives."""
+    last_layers = {layer for node, layer in evidence.next_layer.items() if node in evidence.layers}
+    for node in evidence.nodes if last_layers else ():
+        if op_name(node) not in ("squared_error", "huber", "subtract") or len(node._live) != 1:
+            continue
+        position = node._live[0]
+        if evidence.layer_behind(before_rearranging(node._inputs[position])) not in last_layers:
+            continue
+        outputs, targets = node._seen[position], np.asarray(node._seen[1 - position], float)
+        if node in evidence.next_layer or not node.size:
+            continue
+        typical = np.median(np.abs(targets))
+        if typical > LARGE_TARGET and np.median(np.abs(outputs)) < typical / 10:
+            yield Finding(
+                "unscaled_targets",
+                evidence.name(node),
+                f"the targets are typically {typical:.3g} in size, but initial weights and "
+                "learning rates are made for outputs of about 1.",
+                "Train on (y - y.mean(0)) / y.std(0), and scale the predictions back.",
+            )
+            return
 
 
 def identical_units(evidence: Evidence) -> Iterator[Finding]:

@@ -3,37 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
 
+from tinygrad_ann.analysis.reading import (
+    before_rearranging,
+    is_weight,
+    live_inputs,
+    module_of,
+    op_name,
+)
 from tinygrad_ann.engine.backward import backpropagate
 from tinygrad_ann.engine.graph import ancestors
 from tinygrad_ann.engine.primitive import is_tensor
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, Value
-from tinygrad_ann.nn import Module, Neuron, Parameter
+from tinygrad_ann.nn import Module
 
-# Operations that move numbers about without changing them.
-REARRANGING = {"reshape", "transpose", "astype", "identity", "getitem"}
 CONVOLUTIONS = ("conv", "conv_with_bias")
 NORMALISING = ("center", "standardize", "scale_shift")
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One mistake: its `kind`, `where` it is, the `problem` that it causes, and the `fix`."""
-
-    kind: str
-    where: str
-    problem: str
-    fix: str
-
-    def __str__(self) -> str:
-        return f"[{self.kind}] {self.where}: {self.problem}\n  Fix: {self.fix}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,50 +53,8 @@ class Layer:
         return value.reshape(-1, value.shape[-1])
 
 
-def op_name(x: Operand) -> str:
-    """The name of the operation that made `x`, or "" for a leaf or a plain value."""
-    return x.op.name if is_tensor(x) and x.op else ""
-
-
-def live_inputs(node: Tensor) -> list[Tensor]:
-    """The inputs that `node` sends a gradient to."""
-    return [node._inputs[position] for position in node._live]
-
-
-def before_rearranging(x: Operand) -> Operand:
-    """The tensor that the numbers in `x` were computed in."""
-    while op_name(x) in REARRANGING:
-        x = x._inputs[0]
-    return x
-
-
-def is_weight(x: Operand) -> bool:
-    """Whether `x` is a parameter, frozen or not, or a rearranged one."""
-    source = before_rearranging(x)
-    learned = is_tensor(source) and source.op is None and source.requires_grad
-    return learned or isinstance(source, Parameter)
-
-
 def _keeps_last_axis(node: Tensor) -> bool:
     return node.shape[-1:] == np.shape(node._seen[0])[-1:]
-
-
-def module_of(node: Tensor) -> Module | None:
-    """The innermost module that made `node`, if there was one and it still exists."""
-    return node._scope[0]() if node._scope else None
-
-
-def rows_of_neurons(nodes: list[Tensor]) -> list[list[Neuron]]:
-    """The scalar Neurons that made `nodes`, grouped by how many others come before them."""
-    depths: dict[Tensor, int] = {}
-    rows: defaultdict[int, dict[Neuron, None]] = defaultdict(dict)
-    for node in nodes:
-        depths[node] = max((depths[x] for x in live_inputs(node)), default=0)
-        neuron = module_of(node)
-        if isinstance(neuron, Neuron) and any(x is neuron.bias for x in node._inputs):
-            rows[depths[node]][neuron] = None
-            depths[node] += 1
-    return [list(rows[depth]) for depth in sorted(rows)]
 
 
 class Evidence:
@@ -153,13 +103,18 @@ class Evidence:
                 found.update(dict.fromkeys(live_inputs(node), layer))
         return found
 
-    def descendants(self, node: Tensor) -> list[Tensor]:
-        """`node` and everything computed from it, oldest first."""
-        found = {node: None}
-        for other in self.nodes:
-            if any(x in found for x in live_inputs(other)):
-                found[other] = None
-        return list(found)
+    def descendants(
+        self, starts: Iterable[Tensor], through: Callable[[Tensor], bool] = lambda node: True
+    ) -> Iterator[Tensor]:
+        """`starts` and what is computed from them, nearest first, going only `through` some."""
+        queue = list(starts)
+        found = set(queue)
+        for node in queue:
+            yield node
+            for consumer in self.consumers[node] if through(node) else ():
+                if consumer not in found:
+                    found.add(consumer)
+                    queue.append(consumer)
 
     def has_learned(self, nodes: Iterable[Tensor], margin: float = 0.25) -> bool:
         """Whether the loss would be worse, by a `margin` of its size, if these nodes were zero.

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tinygrad_ann.analysis.diagnosis_evidence import (
-    Evidence,
-    Finding,
+from tinygrad_ann.analysis.diagnosis.evidence import Evidence
+from tinygrad_ann.analysis.diagnosis.findings import Finding
+from tinygrad_ann.analysis.reading import (
     before_rearranging,
     is_weight,
     live_inputs,
@@ -30,7 +30,7 @@ def accidental_broadcast(evidence: Evidence) -> Iterator[Finding]:
     if any(set(pair) <= set(node._live) for node, pair in crossings.items()):
         return
     suspects = [node for node, pair in crossings.items() if _is_prediction(node, *pair)]
-    tables = {table for node in suspects for table in evidence.descendants(node)}
+    tables = set(evidence.descendants(suspects))
     for node in suspects:
         if _is_only_summed(evidence, node, tables):
             column, row = (np.shape(node._seen[position]) for position in crossings[node])
@@ -71,11 +71,8 @@ def _is_prediction(node: Tensor, column: int, row: int) -> bool:
 
 
 def _is_only_summed(evidence: Evidence, table: Tensor, tables: set[Tensor]) -> bool:
-    pending = {table}
-    for node in evidence.nodes:
-        if node not in pending or node.size == 1:
-            continue
-        for consumer in evidence.consumers[node]:
+    for node in evidence.descendants([table], through=lambda node: node.size > 1):
+        for consumer in evidence.consumers[node] if node.size > 1 else ():
             if op_name(consumer) not in TOTALS:
                 if not _is_pointwise(consumer) or consumer.shape != table.shape:
                     return False
@@ -83,7 +80,6 @@ def _is_only_summed(evidence: Evidence, table: Tensor, tables: set[Tensor]) -> b
                     ours = position in consumer._live and consumer._inputs[position] in tables
                     if np.shape(seen) == table.shape and not ours and seen.dtype != bool:
                         return False
-            pending.add(consumer)
     return True
 
 
@@ -138,8 +134,10 @@ def softmax_axis(evidence: Evidence) -> Iterator[Finding]:
 
 def _is_attention(evidence: Evidence, softmax: Tensor) -> bool:
     """Whether the probabilities go on to weigh something else that is learned."""
-    later = set(evidence.descendants(softmax))
-    return softmax in evidence.next_layer or any(
+    if softmax in evidence.next_layer:
+        return True
+    later = set(evidence.descendants([softmax], through=lambda node: node.size > 1))
+    return any(
         x not in later and x.size > 1 for node in later - {softmax} for x in live_inputs(node)
     )
 

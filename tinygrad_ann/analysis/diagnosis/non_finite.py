@@ -9,7 +9,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tinygrad_ann.analysis.diagnosis_evidence import Evidence, Finding, is_weight, op_name
+from tinygrad_ann.analysis.diagnosis.evidence import Evidence
+from tinygrad_ann.analysis.diagnosis.findings import Finding
+from tinygrad_ann.analysis.reading import (
+    is_weight,
+    op_name,
+)
 from tinygrad_ann.engine.backward import contribution
 from tinygrad_ann.engine.primitive import is_tensor
 from tinygrad_ann.engine.tensor import Tensor

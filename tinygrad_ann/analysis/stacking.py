@@ -1,0 +1,41 @@
+"""Show a dense layer on a batch of sequences as the x @ W + b that it is.
+
+For speed, it runs as reshape(reshape(x) @ W + b), with every step of every sequence as a row.
+"""
+
+from __future__ import annotations
+
+from tinygrad_ann.analysis.nodes import Node, Use, without
+
+
+def without_stacking(nodes: list[Node], wrt: Node | None) -> list[Node]:
+    """`nodes`, with each such product taking the place of the two reshapes around it."""
+
+    def is_hidden(node: Node) -> bool:
+        return len(node.uses) == 1 and not node.name and node is not wrt
+
+    dropped = set()
+    for result in nodes:
+        if result.op != "reshape" or len(result.shape) < 3:
+            continue
+        product = result.inputs[0]
+        if product.op not in ("linear", "matmul") or not is_hidden(product):
+            continue
+        rows = product.inputs[0]
+        if len(rows.shape) != 2 or product.shape[1:] != result.shape[-1:] or not is_hidden(rows):
+            continue
+        shape = result.shape[:-1] + rows.shape[1:]
+        if rows.op == "reshape" and rows.inputs[0].shape == shape:
+            data = rows.inputs[0]
+            dropped.add(rows)
+        elif rows.gradient is None and result.call and result.call.is_built_in:
+            # The reshape of a constant is not recorded.
+            data = rows
+            data.value = data.value.reshape(shape)
+        else:
+            continue
+        dropped.add(product)
+        result.tensor, result.inputs = product.tensor, [data, *product.inputs[1:]]
+        result.seen = [data.value, *product.seen[1:]]
+        result.operands = [Use(result, use.position, use.live) for use in product.operands]
+    return without(nodes, dropped) if dropped else nodes
