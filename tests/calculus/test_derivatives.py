@@ -301,3 +301,17 @@ def test_a_rule_of_the_wrong_shape_is_reported(rule, kind):
         tg.jacobian(wrong)(x)
     with pytest.raises(ValueError, match="rule of wrong for input 0 returned shape"):
         tg.jvp(wrong, (x,), (x,))
+
+
+@pytest.mark.parametrize(
+    "derivative", [tg.grad, tg.value_and_grad, tg.jacobian, tg.hessian, tg.vjp]
+)
+def test_a_result_in_place_of_a_function_is_refused_at_once(derivative):
+    w = leaf(2.0)
+    with pytest.raises(TypeError, match=r"tg\.gradients"):
+        derivative(w * w, w)
+
+
+def test_a_model_in_place_of_its_weights_is_told_the_fix():
+    with pytest.raises(TypeError, match=r"model\.parameters"):
+        tg.grad(lambda model: model([1.0]).sum())(nn.Linear(1, 1))

@@ -466,3 +466,90 @@ def test_the_bar_shows_in_a_terminal_and_not_in_a_log(terminal, progress, monkey
         assert f"epoch 2/2, loss {history.loss[-1]:.4g}" in stream.getvalue()
     else:
         assert not stream.getvalue()
+
+
+@pytest.mark.parametrize("compile", [False, "numpy"])
+def test_a_loss_that_pairs_every_prediction_with_every_target_is_refused(compile):
+    model = nn.MLP([3, 4, 1])
+    before = model.state_dict()
+    with pytest.raises(ValueError, match=r"\(5, 1\) and \(5,\) were broadcast"):
+        train(model, y=X[:, 0], loss=lambda p, t: ((p - t) ** 2).mean(), compile=compile)
+    assert_same(model.state_dict(), before)
+
+
+def test_looking_at_a_loss_of_ones_own_does_not_call_it_again():
+    calls = []
+
+    def loss(p, t):
+        calls.append(len(t))
+        return ((p[:, 0] - t) ** 2).mean()
+
+    train(nn.MLP([3, 4, 1]), y=X[:, 0], loss=loss, epochs=1)
+    assert calls == [5, 5, 5, 5, 3]
+
+
+def test_a_model_with_several_outputs_can_be_validated():
+    class Autoencoder(nn.Module):
+        def __init__(self):
+            self.encode, self.decode = nn.Linear(3, 2), nn.Linear(2, 3)
+
+        def forward(self, x):
+            code = self.encode(x)
+            return self.decode(code), code
+
+    def loss(outputs, target):
+        return nn.mse_loss(outputs[0], target) + abs(outputs[1]).mean()
+
+    model = Autoencoder()
+    history = train(model, y=X, loss=loss, validation=(X, X))
+    assert history.val_loss[-1] == pytest.approx(loss(model(X), X).item())
+
+
+def test_reconstructing_grey_pixels_has_no_accuracy():
+    pixels = np.random.default_rng(0).random((23, 3))
+    model, pair = nn.MLP([3, 2, 3], output="sigmoid"), (pixels, pixels)
+    history = train(model, *pair, loss=nn.binary_cross_entropy, validation=pair)
+    assert (len(history.val_loss), history.val_accuracy) == (2, [])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.date_range("2000", periods=23),
+        pd.date_range("2000", periods=23, tz="UTC"),
+        pd.to_timedelta(range(23), "D"),
+        ["north"] * 23,
+        pd.Categorical(["north"] * 23),
+        [np.nan] * 23,
+        pd.array([1] * 22 + [None], "Int64"),
+    ],
+)
+def test_a_column_that_is_not_numbers_is_refused_by_name(column):
+    table = pd.DataFrame({"a": X[:, 0], "b": Y == 1, "odd": column})
+    with pytest.raises(ValueError, match="column 'odd'"):
+        train(x=table)
+
+
+def test_columns_of_many_types_train_as_their_numbers_do():
+    table = pd.DataFrame({"a": pd.array(X[:, 0], "Float64"), "b": Y == 1, "c": pd.Categorical(Y)})
+    assert train(x=table, y=pd.Series(Y, dtype="Int64")) == train(x=np.c_[X[:, 0], Y, Y])
+
+
+def test_validation_columns_in_another_order_are_refused():
+    table = pd.DataFrame(X, columns=list("abc"))
+    with pytest.raises(ValueError, match="validation x has the column 'c' where x has 'b'"):
+        train(x=table, validation=(table[list("acb")], Y))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": nn.MLP}, "pass an instance"),
+        ({"y": None}, "takes x as y"),
+        ({"x": iter([(X, Y)])}, "cut into batches for you"),
+        ({"loss": partial(nn.cross_entropy, reduction="none")}, r"not shape \(5,\).*mean"),
+    ],
+)
+def test_habits_from_other_libraries_are_told_the_fix(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        train(**options)

@@ -31,6 +31,7 @@ class Call:
     def __init__(
         self, f: Function, argnums: Argnums, args: Sequence[Any], keywords: dict[str, Any]
     ) -> None:
+        _require_function(f)
         recording = is_recording()
         positions = _positions(argnums, len(args))
         chosen = tuple(args[i] for i in positions)
@@ -69,6 +70,14 @@ class Call:
     def value(self) -> Tree:
         """What `f` returned."""
         return self.hand_over(self.result, self.outputs)
+
+
+def _require_function(f: object) -> None:
+    if not callable(f):
+        raise TypeError(
+            f"Expected a function to differentiate, not a {type(f).__name__}. For a result that "
+            "is already computed, use tg.gradients(y, xs)."
+        )
 
 
 def _positions(argnums: Argnums, count: int) -> list[int]:
@@ -128,11 +137,13 @@ def grad(f: Function, argnums: Argnums = 0) -> Function:
     of gradients. An argument may be a list, tuple or dict of arrays, and its gradient is nested
     in the same way.
     """
+    _require_function(f)
     return lambda *args, **keywords: _gradient(Call(f, argnums, args, keywords))
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
     """Like `grad`, but the new function returns the pair (value, gradient), from one call of f."""
+    _require_function(f)
 
     def both(*args: Any, **keywords: Any) -> tuple[Tree, Tree]:
         call = Call(f, argnums, args, keywords)
@@ -199,6 +210,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
     If the result or the argument is nested, so is the Jacobian: the result's nesting outside.
     """
+    _require_function(f)
 
     def derivatives(*args: Any, **keywords: Any) -> Tree:
         call = Call(f, argnums, args, keywords)

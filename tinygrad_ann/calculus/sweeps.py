@@ -71,6 +71,11 @@ def variable(x: Operand) -> Tensor:
     """
     if isinstance(x, Tensor) and x.requires_grad:
         return x.copy()
+    if callable(x):
+        raise TypeError(
+            f"A derivative is taken with respect to numbers, not a {type(x).__name__}. For a "
+            "model's weights, use loss.backward() or tg.gradients(loss, model.parameters())."
+        )
     source: Tensor = x.detach() if isinstance(x, Tensor) else Tensor(x)
     if source.dtype.kind != "f":
         source = source.astype(np.float64)

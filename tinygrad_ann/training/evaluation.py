@@ -63,13 +63,22 @@ def accuracy(model: Model, x: Any, y: Any, batch_size: int = 256) -> float:
     return right / len(inputs)
 
 
+def decision_cut(model: Model, batch: Array) -> float:
+    """The value above which an output means yes: 0.5 after a sigmoid, and otherwise 0."""
+    with evaluation_mode(model), using(recording=True):
+        output = _output(model, batch)
+    while isinstance(output, Tensor) and output.op and output.op.name in _REARRANGING:
+        output = output.inputs[0]
+    source = logits_of(output)
+    return 0.5 if source is not None and source[0] == "sigmoid" else 0.0
+
+
 class Grader:
     """Counts the samples in a batch that are classified rightly. Make it in evaluation mode."""
 
     def __init__(self, model: Model, inputs: Samples, targets: Samples) -> None:
-        with using(recording=True):
-            output = _output(model, next(inputs.blocks(1)))
-        self.cut = 0.5 if _ends_in_sigmoid(output) else 0.0
+        first = next(inputs.blocks(1))
+        output, self.cut = _output(model, first), decision_cut(model, first)
         shape, wanted = output.shape[1:], targets.shape[1:]
         self.classes = shape[-1] if shape else 1
         same = _squeezed(shape) == _squeezed(wanted)
@@ -89,9 +98,14 @@ class Grader:
             allowed = f"the whole numbers 0 to {self.classes - 1}"
         else:
             wrong = ((labels < 0) | (labels > 1)) & (labels != -1)
+            if self.classes > 1 and not self.one_hot:  # such as the grey pixels of an autoencoder
+                wrong |= labels != labels.astype(int)
             allowed = "0 and 1, or −1 and 1"
         if wrong.any():
-            raise ValueError(f"y holds {labels[wrong][0]}, but this model's labels are {allowed}.")
+            raise ValueError(
+                f"y holds {labels[wrong][0]}, but this model's labels are {allowed}. Accuracy "
+                "is for classifiers: judge other models by their loss."
+            )
 
     def __call__(self, output: Operand, labels: Array) -> float:
         scores = value_of(output)
@@ -109,19 +123,19 @@ class Grader:
 class Validator:
     """Measures the loss on held-out data, and the accuracy if the model is a classifier."""
 
-    def __init__(self, model: Model, loss: Loss, validation: Any, batch_size: int) -> None:
-        if not isinstance(validation, tuple | list) or len(validation) != 2:
-            raise TypeError("validation must be a pair: validation=(x_held_out, y_held_out).")
+    def __init__(
+        self, model: Model, loss: Loss, held_out: tuple[Samples, Samples], batch_size: int
+    ) -> None:
         self.model, self.loss = model, loss
         self.batch_size = 4 * batch_size  # with no graph to keep, there is room for more rows
-        self.inputs, self.targets = labelled(validation[0], validation[1], "validation ")
+        self.inputs, self.targets = held_out
         self.grade: Grader | None = None
         # A trial on a few rows shows a wrong shape now, instead of after an epoch.
         with _evaluating(model, batch_size):
             labels = next(self.targets.blocks(2))
-            output = _output(model, next(self.inputs.blocks(2)))
+            output = model(constant(next(self.inputs.blocks(2))))  # a tuple, if the loss takes one
             loss(output, labels)
-            if _classifies(loss, output, labels):
+            if hasattr(output, "shape") and _classifies(loss, output, labels):
                 with suppress(ValueError):  # y holds something other than classes after all
                     self.grade = Grader(model, self.inputs, self.targets)
 
@@ -129,7 +143,7 @@ class Validator:
         size, total, right = self.batch_size, 0.0, 0.0
         with _evaluating(self.model, size) as check_interrupt:
             for x, y in zip(self.inputs.blocks(size), self.targets.blocks(size)):
-                output = _output(self.model, x)
+                output = self.model(constant(x))
                 total += float(self.loss(output, y)) * len(x)
                 right += self.grade(output, y) if self.grade else 0
                 check_interrupt()
@@ -169,13 +183,6 @@ def _classifies(loss: Loss, output: Operand, labels: Array) -> bool:
         return True
     has_class_axis = output.ndim > 1 and output.shape[-1] > 1 and labels.shape == output.shape[:-1]
     return bool(has_class_axis and labels.dtype.kind in "iu")
-
-
-def _ends_in_sigmoid(output: Operand) -> bool:
-    while isinstance(output, Tensor) and output.op and output.op.name in _REARRANGING:
-        output = output.inputs[0]
-    source = logits_of(output)
-    return source is not None and source[0] == "sigmoid"
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

@@ -19,7 +19,7 @@ from tinygrad_ann.training.conditions import Model, held_interrupts, suitable_th
 from tinygrad_ann.training.evaluation import Loss, Validator
 from tinygrad_ann.training.history import History, Progress, progress_bar
 from tinygrad_ann.training.resuming import Checkpoint
-from tinygrad_ann.training.samples import labelled, positive_integer
+from tinygrad_ann.training.samples import Samples, labelled, positive_integer
 from tinygrad_ann.training.trainer import Trainer, Transform
 
 
@@ -79,7 +79,9 @@ def fit(
         trainer: Trainer = CompiledTrainer(*job, backend=backend, settled=callback is None)
     else:
         trainer = Trainer(*job)
-    validator = None if validation is None else Validator(model, loss, validation, batch_size)
+    validator = None
+    if validation is not None:
+        validator = Validator(model, loss, _held_out(validation, inputs, targets), batch_size)
 
     def wants_to_stop() -> bool:
         answer = callback(run.history) if callback else None
@@ -147,6 +149,17 @@ def _require_functions(**arguments: object) -> None:
         if not callable(value) and (value is not None or name in ("model", "loss")):
             example = ", such as nn.mse_loss" if name == "loss" else ""
             raise TypeError(f"{name} must be a function{example}, not a {type(value).__name__}.")
+        if isinstance(value, type):
+            raise TypeError(f"{name} is a class: pass an instance, {value.__name__}(...).")
+
+
+def _held_out(validation: Any, inputs: Samples, targets: Samples) -> tuple[Samples, Samples]:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise TypeError("validation must be a pair: validation=(x_held_out, y_held_out).")
+    x, y = labelled(validation[0], validation[1], "validation ")
+    x.require_columns_of(inputs)
+    y.require_columns_of(targets)
+    return x, y
 
 
 def _checked_optimizer(

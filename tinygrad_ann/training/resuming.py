@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -46,7 +45,7 @@ class Checkpoint:
         if self.trainer.schedule is not None:
             saved["schedule"] = self.trainer.schedule.state_dict()
         saved["run"] = {
-            "history": asdict(progress.history),
+            "history": vars(progress.history),
             "stop_requested": progress.stop_requested,
             "random": generator().bit_generator.state,
             "first_settings": self.first_settings,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,11 @@ class Samples:
     """
 
     def __init__(self, data: Any, name: str) -> None:
+        self.name = name
         self.sparse = hasattr(data, "tocsr")
         self.values: Any = data.tocsr() if self.sparse else _numbers(value_of(data), name)
         self.shape: tuple[int, ...] = self.values.shape
+        self.columns = list(data.columns) if hasattr(data, "columns") else None
         if not self.shape:
             raise ValueError(f"{name} must have one row per sample, but is a single number.")
         if 0 in self.shape:
@@ -32,7 +34,7 @@ class Samples:
         # take() beats indexing, but would copy the whole of a strided array for every batch.
         self.packed = not self.sparse and self.values.flags.c_contiguous
         if self.values.dtype.kind == "f":
-            self._refuse_non_finite(name)
+            self._refuse_non_finite()
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -45,6 +47,15 @@ class Samples:
         by_column = not (self.sparse or self.packed) and self.values.flags.f_contiguous
         if by_column and self.values.nbytes <= _WORTH_COPYING:
             self.values, self.packed = np.ascontiguousarray(self.values), True
+
+    def require_columns_of(self, other: Samples) -> None:
+        """Refuse a table that a model trained on `other` would misread, as it goes by position."""
+        for own, wanted in zip(self.columns or (), other.columns or ()):
+            if own != wanted:
+                raise ValueError(
+                    f"{self.name} has the column {own!r} where {other.name} has {wanted!r}. Give "
+                    f"both the same columns in the same order: held_out[{other.name}.columns]."
+                )
 
     def take(self, rows: Array) -> Array:
         """A new array that holds these rows."""
@@ -69,7 +80,7 @@ class Samples:
         dense: Array = part.toarray() if self.sparse else part
         return dense
 
-    def _refuse_non_finite(self, name: str) -> None:
+    def _refuse_non_finite(self) -> None:
         if self.sparse and np.isfinite(self.values.data).all():
             return
         start = 0
@@ -77,8 +88,9 @@ class Samples:
             if not np.isfinite(block).all():
                 row, *rest = np.argwhere(~np.isfinite(block))[0].tolist()
                 what = "NaN" if np.isnan(block[row, *rest]) else "infinite"
+                column = f", in the column {self.columns[rest[0]]!r}" if self.columns else ""
                 raise ValueError(
-                    f"{name}{[start + row, *rest]} is {what}. "
+                    f"{self.name}{[start + row, *rest]} is {what}{column}. "
                     "Drop the rows with missing or infinite values, or fill them in."
                 )
             start += len(block)
@@ -110,14 +122,40 @@ def positive_integer(value: Any, name: str) -> int:
 def _numbers(data: Any, name: str) -> Array:
     if isinstance(data, np.ndarray) and data.dtype.kind in "fiub":
         return as_array(data)
+    if data is None or callable(data) or isinstance(data, Iterator | Mapping):
+        fixes = {
+            "x": "Pass all the samples, after the model: they are cut into batches for you.",
+            "y": "A model that reconstructs its input takes x as y too.",
+        }
+        raise TypeError(
+            f"{name} must be an array with one row per sample, not {type(data).__name__}. "
+            + fixes[name[-1].lower()]
+        )
     try:
+        if hasattr(data, "iloc"):
+            return _table(data)
         array = np.asarray(data)
-        if array.dtype == object:  # a table whose columns differ in type, or have gaps
-            has_columns = hasattr(data, "iloc")
-            array = data.to_numpy(float, na_value=np.nan) if has_columns else array.astype(float)
-        return as_array(array)
+        return as_array(array.astype(float) if array.dtype == object else array)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{name} must hold only numbers, in rows of one length. Encode text first, as in "
-            f"np.unique(labels, return_inverse=True), and pad ragged rows. ({error})"
+            f"{name} must hold only numbers, in rows of one length ({error}). Encode text first, "
+            "as in np.unique(labels, return_inverse=True) or pd.get_dummies, and pad ragged rows."
         ) from None
+
+
+def _table(table: Any) -> Array:
+    """A DataFrame or a Series. Its columns may differ in type, and its gaps become NaN."""
+    types = set(table.dtypes) if table.ndim == 2 else {table.dtype}
+    if all(isinstance(each, np.dtype) and each.kind in "fiub" for each in types):
+        return as_array(table.to_numpy(np.result_type(*types or [float])))
+    columns = []
+    for label, column in table.items() if table.ndim == 2 else [(table.name, table)]:
+        try:
+            if column.dtype.kind in "mM":  # pandas would count the ticks since 1970
+                raise TypeError("dates and durations need a unit, such as days since the first")
+            values = np.asarray(column)
+            is_plain = values.dtype.kind in "fiub"
+            columns.append(values if is_plain else column.to_numpy(float, na_value=np.nan))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"in the column {label!r}, {error}") from None
+    return np.stack(columns, 1).reshape(table.shape)

@@ -22,7 +22,7 @@ from tinygrad_ann.training.conditions import Model, modules_of
 from tinygrad_ann.training.evaluation import Loss
 from tinygrad_ann.training.samples import Samples
 
-Transform: TypeAlias = Callable[[Array, Array, np.random.Generator], tuple[Any, Any]]
+Transform: TypeAlias = Callable[[Array, Array, "np.random.Generator"], tuple[Any, Any]]
 
 
 def batch_loss(model: Model, loss_fn: Loss, x: Tensor, y: Any) -> Tensor:
@@ -33,7 +33,28 @@ def batch_loss(model: Model, loss_fn: Loss, x: Tensor, y: Any) -> Tensor:
             f"The loss must return a Tensor, not a {type(loss).__name__}: compute it from the "
             "prediction with Tensor operations, without .item() or .numpy()."
         )
+    if loss.size != 1:
+        raise ValueError(
+            f"The loss must return one number, not shape {loss.shape}: end it with .mean()."
+        )
     return loss
+
+
+def _is_built_in(loss: Loss) -> bool:
+    function = getattr(loss, "func", loss)  # the one inside a functools.partial
+    return str(getattr(function, "__module__", "")).startswith("tinygrad_ann.")
+
+
+def _refuse_broadcast(loss: Tensor) -> None:
+    """Stop a loss that pairs each prediction with every target: it would learn only their mean."""
+    from tinygrad_ann.analysis.diagnosis.evidence import Evidence
+    from tinygrad_ann.analysis.diagnosis.wiring import accidental_broadcast
+
+    for finding in accidental_broadcast(Evidence(loss, None)):
+        raise ValueError(
+            f"In the loss, {finding.problem} {finding.fix} If you do want every pair, give the "
+            "second the shape (1, n)."
+        )
 
 
 @dataclass
@@ -50,6 +71,7 @@ class Trainer:
     schedule: Schedule | None
     transform: Transform | None
     failed_loss: Tensor | None = None  # a loss that was not finite, kept for its graph
+    inspecting: bool = False  # whether the next step looks for a mistake in the loss's graph
 
     @cached_property
     def batch_sizes(self) -> Array:
@@ -72,6 +94,7 @@ class Trainer:
         for tensor in self._tensors:
             if not value_of(tensor).flags.c_contiguous:
                 tensor.data = tensor.numpy()
+        self.inspecting = epochs_done == 0 and not _is_built_in(self.loss)
         rows = len(self.inputs)
         order = generator().permutation(rows) if self.shuffle else np.arange(rows)
         # An overflow that matters ends in a loss that is not finite, which gets a fuller report.
@@ -93,7 +116,8 @@ class Trainer:
         """Take one step after another, on batches of these `sizes`."""
         losses, start = [], 0
         for size in sizes.tolist():
-            losses.append(self.step(order[start : start + size]))
+            step = self.eager_step if self.inspecting else self.step
+            losses.append(step(order[start : start + size]))
             start += size
             if not math.isfinite(losses[-1]):
                 break
@@ -116,12 +140,16 @@ class Trainer:
 
     def step(self, rows: Array) -> float:
         """Update the weights from one batch, unless its loss is not finite. Return that loss."""
+        return self.eager_step(rows)
+
+    def eager_step(self, rows: Array) -> float:
+        """A step that records its graph, as a compiled one does not."""
         x, y = self.batch(rows)
         if isinstance(self.optimizer, LBFGS):  # it never moves from a loss that is not finite
-            loss = self.optimizer.step(lambda: batch_loss(self.model, self.loss, constant(x), y))
+            loss = self.optimizer.step(lambda: self._recorded_loss(x, y))
         else:
             self.optimizer.zero_grad()
-            loss = batch_loss(self.model, self.loss, constant(x), y)
+            loss = self._recorded_loss(x, y)
             loss.backward()
         value: float = loss.item()
         if not math.isfinite(value):
@@ -129,6 +157,13 @@ class Trainer:
         elif not isinstance(self.optimizer, LBFGS):
             self.optimizer.step()
         return value
+
+    def _recorded_loss(self, x: Array, y: Array) -> Tensor:
+        loss = batch_loss(self.model, self.loss, constant(x), y)
+        if self.inspecting and loss.requires_grad:
+            self.inspecting = False
+            _refuse_broadcast(loss)
+        return loss
 
     def refuse_broken_weights(self, epochs_done: int) -> None:
         """A last step can ruin the weights with no later loss to show it."""
