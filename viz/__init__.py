@@ -3,9 +3,9 @@
 from viz.chain_rule import graph
 from viz.layers import layers
 from viz.network import network
-from viz.plots_boundary import decision_boundary
-from viz.plots_curves import activations, history
-from viz.plots_grids import confusion, images
+from viz.plots.boundary import decision_boundary
+from viz.plots.curves import activations, history
+from viz.plots.grids import confusion, images
 from viz.steps import walkthrough
 
 __all__ = [

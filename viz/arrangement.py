@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tinygrad_ann.analysis.diagram import Box, Diagram, Edge
-from tinygrad_ann.analysis.scopes import Call
+from tinygrad_ann.analysis.scopes import Call, lineage
 
 _MOST_SHARED = 2  # with more shared leaves than this, their edges have to cross
 
@@ -32,7 +32,21 @@ class Arrangement:
         self.beside = {box: [] if self.across else self._side_inputs(box) for box in boxes}
         for box, edges in self.beside.items():
             self.home.update({self.tail[edge]: box.call for edge in edges})
+        # The frames that have room for a long title to the left of the spine.
+        self.wide = {
+            call
+            for box in boxes
+            if any(edge.live for edge in self.beside[box])
+            for call in lineage(box.call)
+        }
         self.spine = self._longest_chain(boxes)
+        on_spine = {box for edge in self.spine for box in (self.tail[edge], edge.target)}
+        joined = {(edge.source, edge.target) for edge in self.spine}
+        self.skips = {
+            edge
+            for edge, tail in self.tail.items()
+            if {tail, edge.target} <= on_spine and (tail, edge.target) not in joined
+        }
 
     def keeps_order(self, box: Box) -> bool:
         """Whether the inputs of `box` can stand in the order of its formula without crossing."""

@@ -131,6 +131,8 @@ class Drawing:
                 line(text("  ") + words + text("   "), align="left") for words in self._lines[edge]
             ]
             style |= {"dir": "back", "label": label(table(lines, cellpadding=2))}
+        if edge in self._plan.skips:  # the titles of frames are on the left
+            style |= {"tailport": "se", "headport": "ne"}
         self._links.edge(self.keys[self._plan.tail[edge]], self.keys[edge.target], **style)
 
     def _add_side_inputs(self, box: Box) -> None:
@@ -200,10 +202,11 @@ class Drawing:
         return self._clusters[None]
 
     def _heading(self, call: Call) -> str:
-        if self._plan.across or call.parameters or len(call.title + call.details) < 10:
+        if self._plan.across or call in self._plan.wide or len(call.title + call.details) < 10:
             return heading(call.title, call.details)
         # The frame is narrow, and an edge comes down its middle.
-        lines = [heading(call.title, ""), text(call.details, theme.MUTED)]
+        title = call.title.removeprefix(f"{call.parent.path}." if call.parent else "")
+        lines = [heading(title, ""), text(call.details, theme.MUTED)]
         return table(line(words, align="left") for words in lines if words)
 
     def _whole_model(self, calls: list[Call]) -> Call | None:

@@ -10,8 +10,7 @@ from tinygrad_ann import nn
 from tinygrad_ann.analysis.network_outline import Block, outline
 from tinygrad_ann.analysis.numerals import counted
 from viz import theme
-from viz.markup import cell, digraph, label, line, row, strings, table, text
-from viz.network import text_width
+from viz.markup import cell, digraph, label, line, row, strings, table, text, text_width
 from viz.picture import Picture
 
 MOST_BOXES = 40

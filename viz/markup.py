@@ -11,7 +11,7 @@ import graphviz
 
 from viz import theme
 
-_NARROW = "₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾ᵀ.,·:/() iltr"
+_NARROW = "₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾ᵀᵒ.,·:/() iltr"
 _WIDE = "=+−×<>@mwMW"
 
 
@@ -36,9 +36,16 @@ def text(raw: str, colour: str = theme.INK, size: int = theme.SMALL, bold: bool 
 
 def width_of(runs: str, size: int = theme.SMALL) -> float:
     """An estimate, on the generous side, of how many points some runs of `text` take."""
-    characters = html.unescape(re.sub("<.*?>", "", runs))
-    ems = (0.4 if c in _NARROW else 0.84 if c in _WIDE else 0.65 for c in characters)
-    return size * sum(ems)
+    return size * _ems(html.unescape(re.sub("<.*?>", "", runs)))
+
+
+def text_width(texts: list[str], bold: bool = False) -> float:
+    """Room for the longest of some plain `texts` at the normal size, with a little to spare."""
+    return max(map(_ems, texts), default=0) * theme.NORMAL * (1.16 if bold else 1.07)
+
+
+def _ems(characters: str) -> float:
+    return sum(0.4 if c in _NARROW else 0.84 if c in _WIDE else 0.65 for c in characters)
 
 
 def cell(content: str = "", **attributes: object) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_ann.analysis.network import read_network
 from viz import theme
-from viz.markup import cell, digraph, label, line, row, strings, table, text, two_tone
+from viz.markup import cell, digraph, label, line, row, strings, table, text, text_width, two_tone
 from viz.network_columns import Column, Entry, Unit, columns_of, remarks
 from viz.picture import Picture
 
@@ -49,13 +49,6 @@ def network(
         _neurons(dot, column, grid, left + MARGIN)
     _wires(dot, columns)
     return Picture(dot.source, "neato")
-
-
-def text_width(texts: list[str], bold: bool = False) -> float:
-    """Room for the longest of `texts`, in the widest of the usual sans-serif fonts."""
-    small = "₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾ᵒ.,· il"
-    ems = max((sum(0.42 if c in small else 0.7 for c in each) for each in texts), default=0)
-    return ems * SIZE * (1.08 if bold else 1)
 
 
 @dataclass(frozen=True)

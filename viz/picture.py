@@ -42,9 +42,7 @@ class Picture:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an .svg, .png, .pdf or .dot file, and return its path."""
-        path = Path(path)
-        path.write_bytes(self.render(path.suffix.lower().removeprefix(".")))
-        return path
+        return write(path, self.render(Path(path).suffix.lower().removeprefix(".")))
 
     def render(self, format: str) -> bytes:
         """The contents of a file in `format`: "svg", "png", "pdf" or "dot"."""
@@ -73,6 +71,14 @@ class Picture:
 
     def _repr_svg_(self) -> str:
         return self.svg()
+
+
+def write(path: str | os.PathLike[str], content: bytes) -> Path:
+    """Put `content` in a file, in a folder that is made if need be, and return its path."""
+    file = Path(path).expanduser()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)
+    return file
 
 
 def _lay_out(source: str, engine: str, format: str) -> bytes:

@@ -16,6 +16,7 @@ from tinygrad_ann.analysis.story import Step, story
 from viz import theme
 from viz.chain_rule import Drawing
 from viz.markup import printable
+from viz.picture import write
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,7 @@ class Walkthrough:
                 f"A walkthrough is a web page, so {path.name!r} must end in .html. "
                 "For a still picture, use viz.graph."
             )
-        path.write_bytes(self.html.encode())
-        return path
+        return write(path, self.html.encode())
 
     def _repr_html_(self) -> str:
         # A frame of its own keeps the page's ids, styles and keys apart from the notebook's.

@@ -438,3 +438,29 @@ def test_a_long_chain_of_additions_is_one_sum():
     drawn = Drawn(viz.graph(sum(w * float(i) for i in range(2000))))
     assert [lines[-1] for lines in drawn.cards] == ["1.999e6", "1"]
     assert "terms, folded into one box" in drawn.caption
+
+
+def test_skip_connections_keep_to_the_side_that_has_no_titles():
+    class Residual(nn.Module):
+        def __init__(self):
+            self.inner = nn.MLP([4, 4, 4])
+
+        def forward(self, x):
+            return x + self.inner(x)
+
+    model = nn.Sequential(nn.Linear(3, 4), Residual(), Residual())
+    root = ElementTree.fromstring(viz.graph(model(np.ones((2, 3))).mean()).svg())
+    curves = [
+        np.array(re.findall(r"(-?[\d.]+),(-?[\d.]+)", path.get("d")), float)
+        for group in root.iter(f"{SVG}g")
+        if "flow" in group.get("class", "")
+        for path in group.findall(f"{SVG}path")
+    ]
+    skips = [curve for curve in curves if np.ptp(curve[:, 1]) > 200]
+    assert len(skips) == 2
+    for curve in skips:
+        assert curve[:, 0].min() >= min(curve[0, 0], curve[-1, 0]) - 5
+
+
+def test_a_layers_neuron_is_titled_as_a_neuron():
+    assert "LayerNeuron" not in viz.graph(nn.Layer(2, 2).neuron(0)([1.0, 2.0])).source

@@ -97,3 +97,9 @@ def test_a_system_dot_takes_over_when_pygraphviz_does_not_load(picture, without_
     dot.write_text('#!/bin/sh\necho "<svg>$*</svg>"')
     dot.chmod(0o755)
     assert picture.svg() == "<svg>-Kdot -Tsvg</svg>\n"
+
+
+def test_saving_makes_the_folder_as_saving_a_model_does(tmp_path):
+    loss = leaf(2.0) * 3
+    assert viz.graph(loss).save(tmp_path / "new" / "a.dot").read_text().startswith("digraph")
+    assert "<svg" in viz.walkthrough(loss).save(tmp_path / "other" / "a.html").read_text("utf-8")

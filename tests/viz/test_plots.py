@@ -187,3 +187,22 @@ def test_each_plot_shows_once_in_a_notebook():
     nbclient.execute(notebook)
     shown = [sum("image/png" in out.get("data", {}) for out in c.outputs) for c in notebook.cells]
     assert shown == [0, 1, 1, 1, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_legend_covers_neither_a_title_nor_a_point(classes):
+    x, y = data.spiral(classes=classes, seed=0)
+    figure = Figure((4, 3.4), layout="constrained")
+    ax = figure.add_subplot()
+    viz.decision_boundary(nn.MLP([2, classes]), x, y, ax=ax)
+    title = ax.set_title("A title")
+    figure.draw_without_rendering()
+    legend = ax.get_legend().get_window_extent()
+    assert not legend.overlaps(title.get_window_extent())
+    assert not legend.count_contains(ax.transData.transform(x))
+
+
+def test_confusion_counts_each_step_of_a_sequence():
+    true = np.array([[0, 1, 2], [2, 2, 0]])
+    scores = np.eye(3)[[[0, 1, 1], [2, 2, 1]]]
+    assert viz.confusion(true, scores).axes[0].get_title().startswith("4 of 6 right")

@@ -12,7 +12,7 @@ from tinygrad_ann import nn
 from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.values import Array
 from viz import theme
-from viz.plots_canvas import literal, numbers, panels, ramp
+from viz.plots.canvas import literal, numbers, panels, ramp
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,13 +29,16 @@ def confusion(
     Each argument holds labels, or a row of scores for each sample, as from `tg.predict`.
     `classes` names the classes 0, 1, 2 and so on. Right answers are blue, and mistakes red.
     """
+    true, predicted = _by_sample(np.asarray(value_of(true)), np.asarray(value_of(predicted)))
     (truth, width), (guesses, other_width) = _labels(true, "true"), _labels(predicted, "predicted")
     if len(truth) != len(guesses) or not len(truth):
         raise ValueError(f"There are {len(truth)} true labels and {len(guesses)} predictions.")
     if (truth.dtype.kind == "U") != (guesses.dtype.kind == "U"):
         raise ValueError("One argument holds names and the other numbers: give both in one form.")
     known = np.arange(max(width, other_width, 0 if classes is None else len(classes)))
-    labels = np.unique([*truth, *guesses, *(known if truth.dtype.kind != "U" else ())])
+    labels = np.union1d(truth, guesses)
+    if truth.dtype.kind != "U":
+        labels = np.union1d(labels, known)
     if classes is not None and len(classes) != len(labels):
         raise ValueError(f"classes has {len(classes)} names, but there are {len(labels)} classes.")
     count = len(labels)
@@ -67,14 +70,22 @@ def confusion(
     return figure
 
 
-def _labels(given: Any, what: str) -> tuple[Array, int]:
+def _by_sample(true: Array, predicted: Array) -> tuple[Array, Array]:
+    """Count each step of a batch of sequences as a sample."""
+    if predicted.ndim > 2 and predicted.size and true.shape == predicted.shape[:-1]:
+        return true.ravel(), predicted.reshape(true.size, -1)
+    return true, predicted
+
+
+def _labels(labels: Array, what: str) -> tuple[Array, int]:
     """The labels, and the number of classes if they came as scores."""
-    labels = np.asarray(value_of(given))
     if labels.ndim not in (1, 2):
         raise ValueError(f"{what} must hold labels or rows of scores, not shape {labels.shape}.")
     if labels.size > len(labels):
-        return numbers(given).argmax(1), labels.shape[1]
-    labels = np.array(labels.ravel().tolist())  # finds the type of an object array's contents
+        return numbers(labels).argmax(1), labels.shape[1]
+    labels = labels.ravel()
+    if labels.dtype == object:
+        labels = np.array(labels.tolist())  # finds the type of its contents
     if labels.dtype.kind not in "fiub":
         return labels.astype(str), 0
     if not np.isfinite(labels).all() or np.any(labels % 1):

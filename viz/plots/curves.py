@@ -10,7 +10,7 @@ import numpy as np
 import tinygrad_ann as tg
 from tinygrad_ann.nn.activations import resolve
 from viz import theme
-from viz.plots_canvas import literal, numbers, panels, series
+from viz.plots.canvas import literal, numbers, panels, series
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tinygrad_ann import predict
-from tinygrad_ann.analysis.network import evaluating, read_network
+from tinygrad_ann.analysis.network import read_network
 from tinygrad_ann.engine.values import Array
-from tinygrad_ann.training.evaluation import Grader
-from tinygrad_ann.training.samples import labelled
+from tinygrad_ann.training.evaluation import decision_cut
 from viz import theme
-from viz.plots_canvas import literal, numbers, panels, series
+from viz.plots.canvas import literal, numbers, panels, series
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 RESOLUTION = 200
 MARKERS = "os^Dv"
-MOST_IN_LEGEND = 12
+MOST_IN_LEGEND, LEGEND_COLUMNS = 12, 4
 
 
 def decision_boundary(
@@ -46,23 +45,27 @@ def decision_boundary(
     labels = None if y is None else _labels(y, len(points))
     low, high = points.min(0).astype(float), points.max(0).astype(float)
     margin = np.where(high > low, 0.15 * (high - low), 1)
-    grid = np.meshgrid(*np.linspace(low - margin, high + margin, RESOLUTION).T)
+    entries = neurons + (0 if labels is None else len(np.unique(labels)))
+    legend_rows = -(-entries // LEGEND_COLUMNS) if entries <= MOST_IN_LEGEND else 0
+    low, high = low - margin, high + margin * [1, 1 + 0.5 * legend_rows]
+    grid = np.meshgrid(*np.linspace(low, high, RESOLUTION).T)
     everywhere = np.stack(grid, -1).reshape(-1, 2)
     scores, classes = _scores(model, everywhere, x, labels, threshold)
     scores = scores.T.reshape(-1, RESOLUTION, RESOLUTION)
 
     figure, (ax,) = panels(ax, (5.4, 4.2))
+    second, best = np.sort(scores, 0)[-2:]
     for index in np.unique(scores.argmax(0)):
-        lead = scores[index] - np.delete(scores, index, 0).max(0)
+        lead = scores[index] - np.where(scores[index] == best, second, best)
         if np.isfinite(lead).all():
             ax.contourf(*grid, lead, [0, lead.max() + 1], colors=[series(index)], alpha=0.16)
             if lead.min() < 0 < lead.max():
                 ax.contour(*grid, lead, [0], colors=theme.INK, linewidths=1.1)
     if neurons:
-        _neuron_lines(ax, model, low - margin, high + margin)
+        _neuron_lines(ax, model, low, high)
     _points(ax, points, labels, classes)
     names = [literal(name) for name in getattr(x, "columns", ("x₁", "x₂"))]
-    limits = np.transpose([low - margin, high + margin])
+    limits = np.transpose([low, high])
     ax.set(xlabel=names[0], ylabel=names[1], xlim=limits[0], ylim=limits[1])
     return figure
 
@@ -97,8 +100,7 @@ def _cut(model: Any, points: Array, labels: Array | None) -> float:
         errors = predict(model, points).ravel() - labels
         if np.mean(errors**2) < 0.2:  # trained to give the labels themselves, not logits
             return 0.5
-    with evaluating(model):
-        return Grader(model, *labelled(points, np.zeros(len(points)))).cut
+    return decision_cut(model, points[:1])
 
 
 def _neuron_lines(ax: Axes, model: Any, low: Array, high: Array) -> None:
@@ -140,10 +142,14 @@ def _points(ax: Axes, points: Array, labels: Array | None, classes: list[Any]) -
         ax.legend(
             handles,
             names,
-            loc="lower center",
-            bbox_to_anchor=(0.5, 1),
-            ncols=min(len(names), 4),
-            frameon=False,
+            loc="upper center",  # in the room above the points, and clear of any title
+            ncols=min(len(names), LEGEND_COLUMNS),
+            fontsize="small",
+            edgecolor=theme.OUTLINE,
+            framealpha=1,
+            borderaxespad=0.25,
+            borderpad=0.25,
+            handlelength=1.4,
             handletextpad=0.3,
-            columnspacing=1,
+            columnspacing=0.9,
         )
