@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from llvmlite import binding
 
 from tinygrad_ann.compiler.native.fusion import Group, accesses, repeats
 from tinygrad_ann.compiler.native.symbols import Buffer, Statement, Symbol
@@ -72,6 +73,8 @@ _SCALAR_MATHS = (
     *("sinh", "cosh", "tanh"),
 )
 LONGEST_SCALAR_LOOP = 4096
+# The reductions that vectorise. LLVM has had a maximum that keeps NaN since its version 17.
+_ANY_ORDER = ("add", "maximum") if binding.llvm_version_info >= (17,) else ("add",)
 
 
 def _form(statement: Statement) -> str | None:
@@ -200,7 +203,7 @@ def _body(statements: Sequence[Statement], variables: dict[Any, str]) -> list[st
                 operands.append(f"{TYPES[dtype.name]}({variables[x.place]})")
         out, form = statement.out, _form(statement)
         assert form is not None
-        if statement.function in ("add", "maximum") and out.dtype.kind == "f" and repeats(out):
+        if statement.function in _ANY_ORDER and out.dtype.kind == "f" and repeats(out):
             form = statement.function + "_in_any_order({0}, {1})"
         value = form.format(*operands)
         if statement.function == "expect":
