@@ -140,3 +140,10 @@ def test_a_dense_layer_on_sequences_reads_as_one_product(make, bias):
     assert "reshape" not in forward
     expected = np.einsum("bti,bto->io", values, 2 * output.numpy())
     np.testing.assert_allclose(explanation.total, expected)
+
+
+@pytest.mark.parametrize(("dtype", "power"), [(np.float32, 30), (np.float64, 200)])
+def test_the_norm_of_huge_numbers_does_not_overflow(dtype, power):
+    w = tg.Tensor(np.array([3, 4], dtype) * 10.0**power, requires_grad=True, name="w")
+    first = str(tg.explain(w.sum(), w)).splitlines()[1]
+    assert float(first.rpartition(" ")[2]) == pytest.approx(5 * 10.0**power)

@@ -245,10 +245,13 @@ def connect(source: Box, target: Box, routes: list[Route]) -> None:
 
 def norm(value: Value) -> float:
     """The length of an array, without overflowing on the way."""
+    flat = np.ravel(value)
+    if flat.dtype == np.float32:  # its squares fit in float64, so it needs no scaled copy
+        return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64)))
     largest = float(np.max(np.abs(value), initial=0))
     if not 0 < largest < np.inf:
         return largest
-    return largest * float(np.linalg.norm(np.ravel(value).astype(np.float64) / largest))
+    return largest * float(np.linalg.norm(flat.astype(np.float64) / largest))
 
 
 def _routes(node: Node, shown: dict[Node, Box]) -> list[Route]:
