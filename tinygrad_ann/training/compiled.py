@@ -97,6 +97,6 @@ def _is_the_librarys(*items: Any) -> bool:
             if not str(getattr(item, "__module__", "")).startswith("tinygrad_ann."):
                 return False
             if not hasattr(item, "op"):  # what it holds may be a user's function
-                unvisited += [cell.cell_contents for cell in getattr(item, "__closure__", 0) or ()]
+                unvisited += [cell.cell_contents for cell in getattr(item, "__closure__", ()) or ()]
                 unvisited += vars(getattr(item, "__self__", item)).values()
     return True
