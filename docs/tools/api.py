@@ -8,7 +8,7 @@ from typing import Any
 import tinygrad_ann as tg
 import viz
 from tinygrad_ann import data, estimators, nn, ops, optim
-from tinygrad_ann.analysis.diagnosis_evidence import Finding
+from tinygrad_ann.analysis.diagnosis.findings import Finding
 from tinygrad_ann.analysis.explanation import Explanation
 from tinygrad_ann.compiler import Step
 from tinygrad_ann.nn.overview import Summary
