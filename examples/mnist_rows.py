@@ -10,7 +10,7 @@ import tinygrad_ann as tg
 from tinygrad_ann import data, nn, optim
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=3, help="passes over the training images")
+parser.add_argument("--epochs", type=int, default=4, help="passes over the training images")
 parser.add_argument("--images", type=int, default=60_000, help="how many images to use at most")
 parser.add_argument("--out", type=Path, default="out/mnist_rows", help="folder for the pictures")
 args = parser.parse_args()
@@ -42,13 +42,15 @@ class Attentive(nn.Module):
     def __init__(self, width=64):
         self.embed = nn.Linear(28, width)
         self.position = nn.Embedding(28, width)  # attention alone is blind to the rows' order
+        self.norm = nn.LayerNorm(width)
         self.attention = nn.MultiheadAttention(width, num_heads=4)
         self.think = nn.Sequential(nn.LayerNorm(width), nn.MLP([width, width, width]))
         self.answer = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 10))
 
     def attend(self, rows):
         h = self.embed(rows) + self.position(np.arange(28))
-        gathered, weights = self.attention(h, h, h)
+        scaled = self.norm(h)  # large scores would put all of a row's attention in one place
+        gathered, weights = self.attention(scaled, scaled, scaled)
         return h + gathered, weights
 
     def forward(self, rows):
@@ -68,7 +70,7 @@ for name, model in {"LSTM": recurrent, "Attention": attentive}.items():
         y,
         loss=nn.cross_entropy,
         optimizer=optimizer,
-        schedule=optim.OneCycleLR(optimizer, max_lr=0.01, total_steps=steps),
+        schedule=optim.OneCycleLR(optimizer, max_lr=0.005, total_steps=steps),
         epochs=args.epochs,
         batch_size=64,
     )

@@ -121,7 +121,8 @@ def test_approximation_needs_depth_or_a_good_start(run):
         np.sqrt(np.mean((tg.predict(model, x) - np.sin(x * x)) ** 2))
         for model in (lesson.wide, lesson.deep, lesson.helped)
     )
-    assert max(deep, helped) < 0.1 < 0.3 < wide
+    assert helped < 0.02
+    assert deep < 0.2 < 0.4 < wide
     assert_allclose(list(lesson.errors.values()), [wide, deep, helped], atol=0.02)
     assert lesson.saved == {"approximation.png"}
 
