@@ -10,7 +10,7 @@ import tinygrad_ann as tg
 from tinygrad_ann import Tensor, nn, optim
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=50, help="L-BFGS steps, of 20 iterations each")
+parser.add_argument("--steps", type=int, default=100, help="L-BFGS steps, of 20 iterations each")
 parser.add_argument(
     "--out", type=Path, default="out/differential_equation", help="folder for the pictures"
 )
@@ -43,7 +43,7 @@ def violation():
 optimizer = optim.LBFGS(model.parameters())
 for step in range(1, args.steps + 1):
     optimizer.step(violation)
-    if step % 10 == 0:
+    if step % 20 == 0:
         print(f"step {step}: loss {violation():.1e}")
 
 # This equation can also be solved with a pencil, which gives us a check.
