@@ -250,3 +250,29 @@ def test_a_grid_search_on_a_two_worker_dask_cluster_equals_a_local_one():
         search.set_params(n_jobs=-1).fit(X, THREE)
     np.testing.assert_equal(search.cv_results_["mean_test_score"], expected)
     assert len({task["worker"] for task in tasks.data}) == 2
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize(("kind", "y"), [(Classifier, THREE), (Regressor, NUMBERS)])
+def test_compiled_training_equals_eager(kind, y, weights, backend):
+    options = {"alpha": 2.0, "batch_size": 50, "max_iter": 4, "early_stopping": True}
+    eager, compiled = (kind(compile=way, **options).fit(X, y, weights) for way in (False, backend))
+    np.testing.assert_allclose(compiled.loss_curve_, eager.loss_curve_)
+    np.testing.assert_allclose(compiled.validation_loss_curve_, eager.validation_loss_curve_)
+    np.testing.assert_allclose(compiled.coefs_[0], eager.coefs_[0])
+
+
+@pytest.mark.slow
+def test_a_users_loss_runs_for_every_compiled_batch():
+    sizes = []
+
+    def loss(prediction, target):
+        sizes.append(len(prediction))
+        return nn.mse_loss(prediction, target) * len(sizes)
+
+    options = {"loss": loss, "batch_size": 30, "max_iter": 2}
+    eager = Regressor(**options).fit(X, NUMBERS).loss_curve_
+    sizes.clear()
+    compiled = Regressor(compile="numba", **options).fit(X, NUMBERS).loss_curve_
+    np.testing.assert_allclose(compiled, eager)

@@ -194,3 +194,16 @@ def test_activation_modules(module, formula):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mistake()
+
+
+def test_a_named_input_keeps_its_name_when_a_layer_converts_it():
+    output = nn.Linear(2, 1)(Tensor(np.ones(2), name="x"))
+    assert (output.inputs[0].name, output.inputs[0].dtype) == ("x", np.float32)
+
+
+def test_a_layers_neuron_follows_writes_to_held_data():
+    layer = nn.Layer(2, 1, None)
+    weights, neuron = layer.weight.data, layer.neuron(0)
+    for value in 1, 2:
+        weights[:] = value
+        assert neuron([1.0, 1.0]).item() == 2 * value

@@ -423,3 +423,9 @@ def test_penalties_charge_a_model_for_its_weights_but_not_its_biases(penalty, va
         penalty([model.weight.data])
     with pytest.raises(ValueError, match="no weights"):
         penalty([])
+
+
+def test_a_refused_value_is_explained_without_internal_names():
+    for p in Tensor([1.5]), Tensor([1.5], requires_grad=True):
+        with pytest.raises(ValueError, match=r"^binary_cross_entropy needs predicted"):
+            nn.binary_cross_entropy(p, [1.0])

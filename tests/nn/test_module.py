@@ -186,3 +186,13 @@ def test_summary_leaves_no_trace_even_when_it_fails():
     assert model[0].calls == 0
     assert sum(row.parameters for row in table.rows) == table.total
     assert not any("forward" in vars(module) for _, module in model.named_modules())
+
+
+def test_names_from_other_libraries_say_what_to_write():
+    with pytest.raises(AttributeError, match=r"nn\.cross_entropy\(prediction"):
+        nn.CrossEntropyLoss()
+    with pytest.raises(AttributeError, match="plain list"):
+        nn.ModuleList([])
+    with pytest.raises(AttributeError, match=r"use \.name"):
+        nn.Parameter(1.0).label = "a"
+    assert not hasattr(nn, "anything_else")

@@ -326,3 +326,12 @@ def test_operations_take_plain_numbers_and_lists():
     assert tg.sort([[3, 1], [2, 5]]).tolist() == [[1, 3], [2, 5]]
     assert tg.trace([[1, 2], [3, 4]]) == 5
     assert tg.tril([[True, True], [True, True]]).dtype == bool
+
+
+@pytest.mark.parametrize("number", [2.0, np.float64(2)])
+def test_float32_survives_being_joined_to_a_bare_number(number):
+    t = Tensor(np.ones(1, np.float32), requires_grad=True)
+    joined = [join([t, number]) for join in (tg.hstack, tg.vstack, tg.column_stack)]
+    paired = [pair(number, t) for pair in (tg.append, tg.outer, tg.kron, tg.vdot)]
+    for result in *joined, *paired, tg.tensordot(t, number, 0):
+        assert result.dtype == np.float32

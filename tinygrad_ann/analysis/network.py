@@ -27,7 +27,7 @@ from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import is_tensor, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
-from tinygrad_ann.nn.overview import _restored
+from tinygrad_ann.nn.overview import restored
 
 Model = Callable[..., Any]
 _CLASS_NAMES = {name.lower(): name for name in nn.__all__}
@@ -65,7 +65,7 @@ class Network:
 def evaluating(model: Model) -> Iterator[None]:
     """Record in evaluation mode, and afterwards leave the model as it was."""
     owner = model if isinstance(model, nn.Module) else nn.Module()
-    with _restored(owner), using(recording=True):
+    with restored(owner), using(recording=True):
         owner.eval()
         yield
 

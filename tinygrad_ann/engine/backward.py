@@ -90,7 +90,7 @@ def backpropagate(
             if type(part) is Piece:
                 pieces.setdefault(x, []).append(part)
             elif x in sums:
-                sums[x] = sums[x] + part
+                sums[x] = sums.pop(x) + part  # NumPy adds in place if nobody else holds the sum
                 continue
             else:
                 sums[x] = part
@@ -175,8 +175,8 @@ def _seed(root: Tensor, gradient: Any) -> Operand:
         )
     if gradient is not None:
         return fitted(value_of(gradient), root._value, "The gradient passed to backward()")
-    if not root.shape:
-        return root.dtype.type(1)
+    if not root._value.ndim:
+        return root._value.dtype.type(1)
     if root.size != 1:
         raise ValueError(
             f"backward() needs a single number, not shape {root.shape}. Reduce it first, as in "

@@ -10,12 +10,12 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
 
+from tinygrad_ann.engine import shortcuts
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.values import (
     PYTHON_NUMBERS,
@@ -25,6 +25,7 @@ from tinygrad_ann.engine.values import (
     as_array,
     as_constant,
     as_value,
+    frozen,
     without_drift,
 )
 
@@ -89,7 +90,7 @@ def primitive(
         kind = "pointwise" if isinstance(forward, np.ufunc) and not forward.signature else "general"
     if kind not in ("pointwise", "linear", "general"):
         raise ValueError(f"kind must be 'pointwise', 'linear' or 'general', not {kind!r}.")
-    shortcut = OPERATORS.get(forward, forward)
+    compute = OPERATORS.get(forward, forward)
 
     def apply(*inputs: Operand, **options: Any) -> Operand:
         if len(inputs) != len(rules) and not variadic:
@@ -117,7 +118,7 @@ def primitive(
                 x = sample = x._snapshot() if x._lent else x._value
             elif type(x) not in PYTHON_NUMBERS:
                 borrowed = True
-                if type(x) not in _NUMPY and not isinstance(x, (np.ndarray, np.generic)):
+                if type(x) not in _NUMPY and not isinstance(x, _ARRAYS):
                     x = as_array(x)
             values.append(x)
 
@@ -127,13 +128,11 @@ def primitive(
             for position, x in enumerate(inputs):
                 if not isinstance(x, Tensor) and type(x) not in PYTHON_NUMBERS:
                     values[position] = as_constant(values[position], keep=bool(live))
-        if options and not _MUTABLE.isdisjoint(map(type, options.values())):
-            for key, option in options.items():
-                if isinstance(option, (list, np.ndarray)):
-                    options[key] = copy(option)
+        if options:
+            options = frozen(options)
 
         try:
-            output = forward(values, **options) if variadic else shortcut(*values, **options)
+            output = forward(values, **options) if variadic else compute(*values, **options)
         except Refusal:
             raise
         except ValueError as error:
@@ -150,22 +149,25 @@ def primitive(
         return _new(Tensor)._become(output)
 
     module = sys._getframe(1).f_globals.get("__name__", "")
+    apply.__module__ = module
     op = Primitive(name, forward, rules, kind, variadic, apply, module.startswith("tinygrad_ann."))
-    apply.__name__ = apply.__qualname__ = name
-    apply.__doc__ = doc
-    apply.__module__ = module  # where pickle will look
-    apply.op = op  # type: ignore[attr-defined]
-    return apply
+    is_simple = op.built_in and not variadic and len(rules) == 1 and rules[0] is not None
+    operation: Operation = shortcuts.unary(op) if is_simple else apply
+    operation.__name__ = operation.__qualname__ = name
+    operation.__doc__ = doc
+    operation.__module__ = module  # where pickle will look
+    operation.op = op  # type: ignore[attr-defined]
+    return operation
 
 
 _NUMPY = frozenset((np.ndarray, np.float64, np.float32))
+_ARRAYS = (np.ndarray, np.generic)
 _PLAIN = _NUMPY | PYTHON_NUMBERS
-_MUTABLE = frozenset((list, np.ndarray))
 _new = object.__new__
 
 
 def _checked(name: str, output: Any) -> Value:
-    if isinstance(output, (np.ndarray, np.generic)) and output.dtype.kind in "fiub":
+    if isinstance(output, _ARRAYS) and output.dtype.kind in "fiub":
         return output
     if isinstance(output, Tensor):
         raise TypeError(

@@ -59,7 +59,8 @@ def _is_outdated(node: Tensor, position: int) -> bool:
     # A write such as `w.data[0] = 1` happens out of our sight, and shows only in the values.
     if x._lent and x._value is seen:  # indexing copied only the part that it picked
         op: Any = node.op
-        return not np.array_equal(op.forward(node._seen, **node._options), node._output, True)
+        picked: Any = node._output
+        return not np.array_equal(op.forward(node._seen, **node._options), picked, equal_nan=True)
     return x._value is not seen and not np.array_equal(x._value, seen, equal_nan=True)
 
 

@@ -20,6 +20,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 PYTHON_NUMBERS = frozenset((float, int, bool))
 CACHE_LINE = 64
+_MUTABLE = frozenset((list, np.ndarray))
 _USUAL = frozenset(map(np.dtype, (float, np.float32, int, bool)))
 
 # glibc hands freed memory back to the system, and faulting it in again can take half of a training
@@ -73,11 +74,20 @@ def fitted(data: Any, like: Value, what: str) -> Value:
 
 def without_drift(output: Value, inputs: Iterable[Value]) -> Value:
     """Undo NumPy's widening of float32 to float64 beside an integer array."""
+    widest = 0
     if output.dtype.kind == "f":
-        sizes = [x.itemsize for x in inputs if hasattr(x, "dtype") and x.dtype.kind == "f"]
-        if sizes and max(sizes) < output.itemsize:
-            return output.astype(f"f{max(sizes)}")
-    return output
+        for x in inputs:
+            if type(x) not in PYTHON_NUMBERS and x.dtype.kind == "f" and x.itemsize > widest:
+                widest = x.itemsize
+    return output.astype(f"f{widest}") if 0 < widest < output.itemsize else output
+
+
+def frozen(options: dict[str, Any]) -> dict[str, Any]:
+    """`options`, with a copy of any that its caller could change before the backward pass."""
+    for option in options.values():
+        if type(option) in _MUTABLE:
+            return {key: x.copy() if type(x) in _MUTABLE else x for key, x in options.items()}
+    return options
 
 
 def aligned_zeros(shape: int | Shape, dtype: Any) -> Array:
@@ -88,6 +98,6 @@ def aligned_zeros(shape: int | Shape, dtype: Any) -> Array:
 
 
 def has_nan(value: Value) -> bool:
-    """Whether any element is NaN. Overflow warnings must be switched off."""
+    """Whether any element is NaN."""
     flat = value.ravel("K")
-    return isnan(flat.dot(flat))  # the quickest way to meet every element
+    return flat.size > 0 and isnan(flat.item(flat.argmax()))  # argmax is quick, and stops at a NaN

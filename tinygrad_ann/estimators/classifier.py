@@ -22,6 +22,7 @@ class MLPClassifier(ClassifierMixin, Network):  # type: ignore[misc]
     It adds `dropout`, `class_weight` ("balanced" or a dict), any function as `activation`, and
     any `loss(logits, labels)`, which gets one logit per class. After `fit` it also has
     `validation_loss_curve_`, `hidden_activations(X)` and the network itself as `model_`.
+    `compile=True` trains through the compiler, as it does in `tg.fit`.
     """
 
     loss: Any = "log_loss"

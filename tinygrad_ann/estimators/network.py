@@ -8,7 +8,7 @@ import warnings
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from sklearn import utils
@@ -18,10 +18,12 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import validation
 
 from tinygrad_ann import nn, optim, training
+from tinygrad_ann.compiler.step import Backend
 from tinygrad_ann.engine.mode import no_grad
 from tinygrad_ann.engine.random import using_generator
-from tinygrad_ann.engine.values import Array, Operand
+from tinygrad_ann.engine.values import Array
 from tinygrad_ann.estimators.objective import penalised, weighted, with_weights
+from tinygrad_ann.training.conditions import training_mode
 from tinygrad_ann.training.history import History
 from tinygrad_ann.training.samples import Samples
 
@@ -29,6 +31,7 @@ _ACTIVATIONS = {"identity": None, "logistic": "sigmoid"}  # where scikit-learn's
 _CHOICES = {
     "solver": ("adam", "sgd", "lbfgs"),
     "learning_rate": ("constant", "invscaling", "adaptive"),
+    "compile": (False, True, *get_args(Backend)),
 }
 _CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False}  # Samples finds NaN sooner
 _AUTO_BATCH_SIZE = 200
@@ -82,6 +85,7 @@ class Network(BaseEstimator):  # type: ignore[misc]
     epsilon: float = 1e-8
     n_iter_no_change: int = 10
     max_fun: int = 15000
+    compile: Any = False
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
@@ -237,14 +241,7 @@ class Network(BaseEstimator):  # type: ignore[misc]
             loss, targets = weighted(loss, targets), with_weights(targets, weights)
             watched = held_out and (held_out[0], with_weights(watched[1], held_out[2]))
             batch_weight *= float(weights.mean())
-        matrices = [layer.weight for layer in self._layers()]
-        strength = float(self.alpha) / (2 * batch_weight)
-
-        def objective(output: Operand, target: Operand, full: bool = False) -> Operand:
-            if strength and (full or self.model_.training):
-                return penalised(loss(output, target), *matrices, strength=strength)
-            return loss(output, target)
-
+        objective = penalised(loss, self.model_, float(self.alpha) / (2 * batch_weight))
         plateau = _Plateau(self.tol, self.n_iter_no_change)
 
         def after_epoch(history: History) -> bool:
@@ -268,14 +265,16 @@ class Network(BaseEstimator):  # type: ignore[misc]
                 # The callback does the stopping. This only brings the best weights back.
                 patience=epochs if held_out and self.early_stopping else None,
                 progress=False,
+                compile=self.compile,
             )
         self.n_iter_, converged = len(history.loss), plateau.reached
         if isinstance(self._optimizer, optim.LBFGS):
             # Its one step held all the iterations, and gave the loss from before them.
             self.n_iter_ = max(self._optimizer.steps)
             converged = self.n_iter_ < self.max_iter
-            with no_grad():
-                self.loss_curve_.append(float(objective(self._raw_outputs(X), targets, True)))
+            outputs = self._raw_outputs(X)
+            with no_grad(), training_mode(self.model_):
+                self.loss_curve_.append(float(objective(outputs, targets)))
         self.loss_, self.best_loss_ = self.loss_curve_[-1], min(self.loss_curve_)
         self.best_validation_score_ = max(self.validation_scores_, default=None)
         return converged

@@ -1,13 +1,20 @@
-"""Add sample weights and scikit-learn's `alpha` to any loss."""
+"""Add sample weights and scikit-learn's `alpha` to any loss.
+
+The results are partials, not closures, so that `fit` can see whether a loss is the library's own.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
-from tinygrad_ann.engine.values import Array, Operand, Value
+from tinygrad_ann.engine.values import Array, Operand, Shape
+from tinygrad_ann.nn import Layer, Sequential
+from tinygrad_ann.nn.penalties import sum_of_squares
 
 
 def with_weights(targets: Array, weights: Array | None) -> Array:
@@ -18,24 +25,41 @@ def with_weights(targets: Array, weights: Array | None) -> Array:
 
 def weighted(loss: Callable[..., Operand], targets: Array) -> Callable[..., Operand]:
     """`loss`, for the columns that `with_weights` makes from `targets`."""
-
-    def weighted_loss(output: Operand, columns: Operand) -> Operand:
-        target = columns[:, :-1].reshape(-1, *targets.shape[1:]).astype(targets.dtype)
-        each = loss(output, target, reduction="none").reshape(len(columns), -1)
-        return (each * columns[:, -1:].astype(each.dtype)).mean()
-
-    return weighted_loss
+    return partial(_weighted, loss, targets.shape[1:], targets.dtype)
 
 
-def penalised_forward(inputs: list[Value], strength: float) -> Value:
-    loss, *weights = inputs
-    return loss + strength * sum(np.vdot(w, w) for w in weights)
+def _weighted(
+    loss: Callable[..., Operand], shape: Shape, dtype: Any, output: Operand, columns: Operand
+) -> Operand:
+    target = columns[:, :-1].reshape(-1, *shape).astype(dtype)
+    each = loss(output, target, reduction="none").reshape(len(columns), -1)
+    return (each * columns[:, -1:].astype(each.dtype)).mean()
 
 
-# loss + strength·Σw². As one node, it costs half as much as the same sum with nn.l2_penalty.
-penalised: Operation = primitive(
+def penalised(
+    loss: Callable[..., Operand], model: Sequential, strength: float
+) -> Callable[..., Operand]:
+    """`loss`, plus strength·Σw² over the model's weights while it is training."""
+    weights = [layer.weight for layer in model.layers if isinstance(layer, Layer)]
+    return partial(_penalised, loss, model, weights, strength) if strength else loss
+
+
+def _penalised(
+    loss: Callable[..., Operand],
+    model: Sequential,
+    weights: list[Operand],
+    strength: float,
+    output: Operand,
+    target: Operand,
+) -> Operand:
+    error = loss(output, target)
+    return _plus_penalty(error, *weights, strength=strength) if model.training else error
+
+
+# As one node, this costs half as much as the same sum with nn.l2_penalty.
+_plus_penalty: Operation = primitive(
     "penalised",
-    penalised_forward,
+    lambda inputs, strength: inputs[0] + strength * sum(map(sum_of_squares, inputs[1:])),
     lambda g, y, inputs, i, strength: (2 * strength * g) * inputs[i] if i else g,
     variadic=True,
 )

@@ -41,7 +41,8 @@ class MLPRegressor(RegressorMixin, Network):  # type: ignore[misc]
 
     It adds `dropout`, any function as `activation`, and as `loss` "absolute_error", "huber" or
     any `loss(prediction, target)`. After `fit` it also has `validation_loss_curve_`,
-    `hidden_activations(X)` and the network itself as `model_`.
+    `hidden_activations(X)` and the network itself as `model_`. `compile=True` trains through the
+    compiler, as it does in `tg.fit`.
     """
 
     loss: Any = "squared_error"

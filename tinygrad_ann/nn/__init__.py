@@ -1,5 +1,7 @@
 """Neurons, layers and losses."""
 
+from typing import TYPE_CHECKING
+
 from tinygrad_ann.nn.activations import (
     ELU,
     GELU,
@@ -27,6 +29,7 @@ from tinygrad_ann.nn.convolution import (
 from tinygrad_ann.nn.dense import MLP, Layer, Linear, Neuron
 from tinygrad_ann.nn.dropout import Dropout
 from tinygrad_ann.nn.embedding import Embedding
+from tinygrad_ann.nn.habits import explain as _explain
 from tinygrad_ann.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -91,3 +94,6 @@ __all__ = [
     "l1_penalty",
     "l2_penalty",
 ]
+
+if not TYPE_CHECKING:  # a type checker would accept every name
+    __getattr__ = _explain

@@ -11,8 +11,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, Refusal, is_tensor, primitive
-from tinygrad_ann.engine.values import Operand, Shape, Value, as_array
-from tinygrad_ann.ops.shapes import astype, reshape, stack
+from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.nn import arguments
+from tinygrad_ann.ops import quick
+from tinygrad_ann.ops.shapes import astype, reshape
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
@@ -21,17 +23,11 @@ def as_operand(x: Operand) -> Operand:
     """A Tensor or an array. A list of Tensors, such as the outputs of a Neuron, is stacked."""
     if type(x) is np.ndarray or is_tensor(x):
         return x
-    if _holds_tensor(x):
-        return stack(map(as_operand, x))
     try:
-        return as_array(x)
+        return arguments.as_operand(x)
     except TypeError as error:
         hint = "Number named classes from 0: names, y = np.unique(y, return_inverse=True)."
         raise TypeError(f"{error} {hint}") from None
-
-
-def _holds_tensor(x: Operand) -> bool:
-    return any(map(_holds_tensor, x)) if isinstance(x, (list, tuple)) else is_tensor(x)
 
 
 def as_prediction(loss: str, prediction: Operand, reduction: Reduction) -> Operand:
@@ -110,9 +106,7 @@ def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None =
 
 
 def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
-    is_whole = type(target) is np.ndarray and target.dtype.kind != "f"
-    # Without its sign a negative label is a huge one, so one maximum clears the usual batch.
-    if is_whole and np.maximum.reduce(target.astype(np.uint64), None, initial=0) < classes:
+    if quick.is_between(target, -1, classes) and target.dtype.kind != "f":
         return target.astype(np.int32)
     wrong = (target < 0) | (target >= classes)
     if target.dtype.kind == "f":

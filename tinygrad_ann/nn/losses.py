@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import Operation, primitive
@@ -29,10 +28,10 @@ from tinygrad_ann.nn.loss_inputs import (
     lines_up,
     matched,
 )
-from tinygrad_ann.ops import log_softmax, relu, sigmoid, softmax, where
+from tinygrad_ann.ops import log_softmax, quick, relu, sigmoid, softmax, where
 from tinygrad_ann.ops.activations import logits_of
 from tinygrad_ann.ops.indexing import getitem
-from tinygrad_ann.ops.reductions import Axis
+from tinygrad_ann.ops.reductions import axes_of
 
 __all__ = [
     "mse_loss",
@@ -107,19 +106,21 @@ def _one_hot_forward(labels: Value, classes: int) -> Value:
 
 
 def _pick(scores: Value, labels: Value) -> Value:
-    """From each column of `scores`, the element in the row of its label."""
+    """From each row of `scores`, the element in the column of its label."""
     if type(scores) is np.ndarray:
-        return scores[labels, np.arange(labels.size)]
-    is_label = _one_hot_forward(labels, scores.shape[0]).T  # the form that the compiler can fuse
-    return np.add.reduce(np.where(is_label, scores, 0), 0)
+        return scores[np.arange(labels.size), labels]
+    is_label = _one_hot_forward(labels, scores.shape[1])  # the form that the compiler can fuse
+    return np.add.reduce(np.where(is_label, scores, 0), 1)
 
 
 def _cross_entropy_forward(z: Value, labels: Value, reduction: Reduction = "mean") -> Value:
-    scores = z.reshape(-1, z.shape[-1]).T  # a column for each sample
-    if type(z) is np.ndarray and len(scores) < 32:
-        scores = scores.copy()  # NumPy is quicker along a few long rows than many short ones
-    shifted = scores - np.maximum.reduce(scores, 0)
-    losses = np.log(np.add.reduce(np.exp(shifted), 0)) - _pick(shifted, labels.reshape(-1))
+    rows, columns = z.reshape(-1, z.shape[-1]), labels.reshape(-1)
+    if quick.is_moderate(rows):
+        powers = np.exp(rows)
+        losses = np.log(quick.total(powers, 1)[:, 0] / _pick(powers, columns))
+    else:
+        shifted = rows - quick.largest(rows, 1)
+        losses = np.log(quick.total(np.exp(shifted), 1)[:, 0]) - _pick(shifted, columns)
     if reduction == "none":
         return losses.reshape(labels.shape)
     total = np.add.reduce(losses, 0)
@@ -129,10 +130,12 @@ def _cross_entropy_forward(z: Value, labels: Value, reduction: Reduction = "mean
 def _cross_entropy_rule(
     g: Operand, loss: Operand, z: Operand, y: Operand, reduction: Reduction = "mean"
 ) -> Operand:
-    error = softmax(z) - _one_hot(y, classes=z.shape[-1])
+    error = softmax(z)
+    error -= _one_hot(y, classes=z.shape[-1])
+    error = (ops.reshape(g, (*y.shape, 1)) if reduction == "none" else g) * error
     if reduction == "mean":
-        return g * error / y.size
-    return (g if reduction == "sum" else ops.reshape(g, (*y.shape, 1))) * error
+        error /= y.size
+    return error
 
 
 _one_hot: Operation = primitive("one_hot", _one_hot_forward, None)
@@ -217,11 +220,7 @@ def _class_logits(prediction: Operand) -> Operand:
     if source is None or source[0] != "softmax":
         return prediction
     _, axis, z = source
-    return z if _axes(z, axis) == (z.ndim - 1,) else prediction
-
-
-def _axes(z: Operand, axis: Axis) -> tuple[int, ...]:
-    return tuple(range(z.ndim)) if axis is None else normalize_axis_tuple(axis, z.ndim)
+    return z if axes_of(z, axis) == (z.ndim - 1,) else prediction
 
 
 def hinge_loss(prediction: Operand, target: Operand, reduction: Reduction = "mean") -> Operand:
@@ -337,7 +336,7 @@ def _log_odds(p: Operand) -> Operand | None:
     function, axis, z = source
     if function == "sigmoid":
         return z
-    if all(z.shape[i] == 1 for i in _axes(z, axis)):
+    if all(z.shape[i] == 1 for i in axes_of(z, axis)):
         raise ValueError("The softmax of a single output is always 1: use sigmoid instead.")
     # Only the leading class can round to 1, and its 1 − p is the sum of the others.
     log_p, leads = log_softmax(z, axis), p > 0.75

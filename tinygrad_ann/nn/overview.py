@@ -99,7 +99,7 @@ def summary(model: Module, input_shape: int | Sequence[int]) -> Summary:
 
         return noting_shapes
 
-    with _restored(model), no_grad():
+    with restored(model), no_grad():
         for path, module in model.eval().named_modules():
             vars(module)["forward"] = watched(path, module, module.forward)
         model(Tensor(np.zeros((BATCH, *shape), np.float32)))
@@ -110,7 +110,7 @@ def summary(model: Module, input_shape: int | Sequence[int]) -> Summary:
 
 
 @contextmanager
-def _restored(model: Module) -> Iterator[None]:
+def restored(model: Module) -> Iterator[None]:
     """Afterwards, put back every module's attributes, the buffers and the random stream."""
     attributes = [(module, dict(vars(module))) for _, module in model.named_modules()]
     values = [(tensor, tensor.numpy()) for tensor in model._state().values()]

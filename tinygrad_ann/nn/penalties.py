@@ -10,14 +10,21 @@ import numpy as np
 from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.nn.module import Module
 
 __all__ = ["l1_penalty", "l2_penalty"]
 
-_sum_of_squares: Operation = primitive(
-    "sum_of_squares", lambda w: np.add.reduce(w * w, None), lambda g, y, w: 2 * g * w
-)
+
+def sum_of_squares(w: Value) -> Value:
+    """Σw² of a plain value."""
+    if type(w) is np.ndarray:
+        return np.vdot(w, w)
+    by_row = np.add.reduce(w * w, tuple(range(1, w.ndim)))  # which compiled threads can share
+    return np.add.reduce(by_row, None)
+
+
+_sum_of_squares: Operation = primitive("sum_of_squares", sum_of_squares, lambda g, y, w: 2 * g * w)
 
 
 def l1_penalty(weights: Module | Tensor | Iterable[Tensor]) -> Operand:

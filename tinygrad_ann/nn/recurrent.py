@@ -179,9 +179,9 @@ class LSTM(Recurrent):
 
     def _read(self, x: Operand, state: list[Operand], *weights: Operand) -> tuple[Operand, ...]:
         weight_ih, weight_hh, bias_ih, bias_hh = weights
-        (h, c), columns, rows = state, x.transpose(1, 2, 0), [weight_ih, weight_hh]
+        (h, c), columns, rows = state, x.transpose(2, 1, 0), [weight_ih, weight_hh]
         if self.bias:  # a bias is the weight of an input that is always 1
-            columns = ops.concatenate([columns, np.ones((x.shape[1], 1, len(x)), x.dtype)], axis=1)
+            columns = ops.concatenate([columns, np.ones((1, *columns.shape[1:]), x.dtype)])
             rows.insert(1, (bias_ih + bias_hh)[None])
         states = lstm(columns, ops.concatenate(rows), ops.stack([c.T, h.T]))
         return states[:, 1].transpose(2, 0, 1), states[-1, 1].T, states[-1, 0].T

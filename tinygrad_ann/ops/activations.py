@@ -12,6 +12,7 @@ from tinygrad_ann.ops.arithmetic import clip, exp, minimum, multiply, where
 from tinygrad_ann.ops.elementary import expm1
 from tinygrad_ann.ops.gaussian import normal_cdf
 from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.quick import is_moderate, largest, negative_part, positive_part, select, total
 from tinygrad_ann.ops.reductions import Axis, add_up, aligned, floating
 
 
@@ -25,30 +26,24 @@ def _bell(x: Value, gamma: Value) -> Value:
     return np.exp(-1.0 * gamma * x * x)
 
 
-def _rectified(x: Value) -> Value:
-    if type(x) is np.ndarray and x.size > 4000 and x.dtype.kind == "f":
-        return x.clip(0, np.inf)  # slower to call than maximum, but three times quicker to run
-    return np.maximum(x, 0)
-
-
 def _silu_rule(g: Operand, y: Operand, x: Operand) -> Operand:
     gate = _sigmoid(x)
     return g * (gate + y * (1 - gate))
 
 
 tanh: Operation = primitive(
-    "tanh", np.tanh, lambda g, y, x: g * (1 - y * y), doc="The hyperbolic tangent."
+    "tanh", np.tanh, lambda g, y, x: g * (1.0 - y * y), doc="The hyperbolic tangent."
 )
 relu: Operation = primitive(
     "relu",
-    _rectified,
-    lambda g, y, x: g * (x > 0),
+    positive_part,
+    lambda g, y, x: g * (x > 0.0),
     kind="pointwise",
     doc="max(x, 0). Its slope at 0 is taken as 0.",
 )
 softplus: Operation = primitive(
     "softplus",
-    lambda x: _rectified(x) + np.log1p(np.exp(-np.abs(floating(x)))),
+    lambda x: positive_part(x) + np.log1p(np.exp(-np.abs(floating(x)))),
     lambda g, y, x: g * _sigmoid(x),
     kind="pointwise",
     doc="log(1 + eˣ), a smooth `relu`.",
@@ -64,7 +59,7 @@ logaddexp: Operation = primitive(
     doc="log(eᵃ + eᵇ), without overflow.",
 )
 _sigmoid: Operation = primitive(
-    "sigmoid", _logistic, lambda g, y, x: g * (y * (1 - y)), kind="pointwise"
+    "sigmoid", _logistic, lambda g, y, x: g * (y * (1.0 - y)), kind="pointwise"
 )
 _rbf: Operation = primitive(
     "rbf",
@@ -75,14 +70,14 @@ _rbf: Operation = primitive(
 )
 _leaky_relu: Operation = primitive(
     "leaky_relu",
-    lambda x, slope: np.where(x > 0, x, slope * x),
+    lambda x, slope: select(x > 0, x, slope * x),
     lambda g, y, x, slope: where(x > 0, g, g * slope),
     lambda g, y, x, slope: g * minimum(x, 0),
     kind="pointwise",
 )
 _elu: Operation = primitive(
     "elu",
-    lambda x, alpha: _rectified(x) + alpha * np.expm1(np.minimum(floating(x), 0)),
+    lambda x, alpha: positive_part(x) + alpha * np.expm1(negative_part(floating(x))),
     lambda g, y, x, alpha: g * where(x > 0, 1, y + alpha),
     lambda g, y, x, alpha: g * expm1(minimum(x, 0.0)),
     kind="pointwise",
@@ -122,37 +117,31 @@ def gelu(x: Operand, approximate: str = "none") -> Operand:
 # Along an axis. Subtracting the largest element first keeps exp from overflowing.
 
 
-def _largest(x: Value, axis: Axis) -> Value:
-    if type(x) is np.ndarray and axis in (1, -1) and x.ndim == 2 and 0 < x.shape[1] < 32 < len(x):
-        return np.maximum.reduce(x.T.copy())[:, None]  # NumPy is slow along many short rows
-    return np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
-
-
 def _shifted(x: Value, axis: Axis) -> Value:
     x = floating(x)
-    return x - _largest(x, axis)
+    return x - largest(x, axis)
 
 
 def _softmax_forward(x: Value, axis: Axis) -> Value:
-    powers = np.exp(_shifted(x, axis))
-    powers /= add_up(powers, axis, keepdims=True)
+    powers = np.exp(x if is_moderate(x) else _shifted(x, axis))
+    powers /= total(powers, axis)
     return powers
 
 
 def _log_softmax_forward(x: Value, axis: Axis) -> Value:
     shifted = _shifted(x, axis)
     if shifted.size:  # the sum of nothing has no logarithm
-        shifted -= np.log(add_up(np.exp(shifted), axis, keepdims=True))
+        shifted -= np.log(total(np.exp(shifted), axis))
     return shifted
 
 
 @np.errstate(divide="ignore", over="ignore")  # log 0 is −∞, the right answer if every x is −∞
 def _logsumexp_forward(x: Value, axis: Axis, keepdims: bool) -> Value:
     x = floating(x)
-    largest = _largest(x, axis)
-    shift = np.where(np.isfinite(largest), largest, 0)
-    total = add_up(np.exp(x - shift), axis, keepdims=keepdims)
-    return np.log(total) + shift.reshape(total.shape)
+    peak = largest(x, axis)
+    shift = np.where(np.isfinite(peak), peak, 0)
+    sums = add_up(np.exp(x - shift), axis, keepdims=keepdims)
+    return np.log(sums) + shift.reshape(sums.shape)
 
 
 def _logsumexp_rule(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: bool) -> Operand:
@@ -197,7 +186,7 @@ def logsumexp(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Opera
 
 def _remember(probabilities: Operand, logits: Operand, function: str, axis: Axis) -> Operand:
     if is_tensor(probabilities):
-        if not probabilities.requires_grad:
+        if not probabilities._requires_grad:
             logits = logits.detach()
         seen = probabilities._seen[0] if probabilities._seen and logits.op is None else None
         probabilities._logits = (function, axis, logits, seen)

@@ -8,7 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
-from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Value
+from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand
+from tinygrad_ann.ops import quick
 
 add: Operation = primitive("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, doc="a + b.")
 subtract: Operation = primitive(
@@ -61,22 +62,9 @@ power: Operation = primitive(
 
 # Choices
 
-
-def _select(condition: Value, a: Value, b: Value) -> Value:
-    # np.where branches on every element, which is slow for a mask without a pattern. Where one
-    # side is 0, as in a gradient, multiplying the other's bits by the mask is exact and quick.
-    if type(condition) is np.ndarray and condition.size > 2000 and condition.dtype == bool:
-        for kept, other in ((a, b), (b, a)):
-            is_float = type(kept) is np.ndarray and kept.dtype in (np.float32, np.float64)
-            if is_float and type(other) is int and other == 0:
-                mask = condition if kept is a else ~condition
-                return (kept.view(f"i{kept.itemsize}") * mask).view(kept.dtype)
-    return np.where(condition, a, b)
-
-
 where: Operation = primitive(
     "where",
-    _select,
+    quick.select,
     None,
     lambda g, y, condition, a, b: where(condition, g, 0),
     lambda g, y, condition, a, b: where(condition, 0, g),

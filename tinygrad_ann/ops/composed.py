@@ -15,7 +15,7 @@ from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.linalg import matmul
 from tinygrad_ann.ops.matrices import inv
 from tinygrad_ann.ops.reductions import mean, sum
-from tinygrad_ann.ops.shapes import copy, moveaxis, reshape
+from tinygrad_ann.ops.shapes import copy, moveaxis, reshape, side_by_side
 
 
 def fliplr(x: Operand) -> Operand:
@@ -64,6 +64,7 @@ def cross(a: Operand, b: Operand) -> Operand:
 
 def kron(a: Operand, b: Operand) -> Operand:
     """The Kronecker product: each element of `a` becomes that element times all of `b`."""
+    a, b = side_by_side(a, b)
     left, right = shape_of(a), shape_of(b)
     left, right = (1,) * (len(right) - len(left)) + left, (1,) * (len(left) - len(right)) + right
     a = reshape(a, tuple(length for n in left for length in (n, 1)))

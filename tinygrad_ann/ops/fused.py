@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.values import Array, Operand, Shape
+from tinygrad_ann.ops import quick
+from tinygrad_ann.ops.reductions import count
 from tinygrad_ann.ops.shapes import broadcast_to, sum_to
 
 
-def _count(x: Operand, axes: Shape) -> int:
-    return int(math.prod([x.shape[axis] for axis in axes]))
-
-
 def _average(x: Array, axes: Shape) -> Array:
-    """The mean over `axes`, which stay. NumPy sums short rows several times slower than BLAS."""
-    total: Array
-    if axes == (1,) and x.ndim == 2:
-        total = x @ np.ones((x.shape[1], 1), x.dtype)
-    else:
-        total = np.add.reduce(x, axes, keepdims=True)
-    return total / _count(x, axes)
+    """The mean over `axes`, which stay."""
+    mean: Array = quick.total(x, axes) / count(x, axes)
+    return mean
 
 
 def _variance(x: Array, mean: Array, axes: Shape) -> Array:
@@ -50,7 +42,7 @@ def _standardize_rule(
 average: Operation = primitive(
     "average",
     _average,
-    lambda g, y, x, axes: broadcast_to(g / _count(x, axes), x.shape),
+    lambda g, y, x, axes: broadcast_to(g / count(x, axes), x.shape),
     kind="linear",
 )
 # These two must be given x's own mean and variance, which saves computing them again. They have no
@@ -58,7 +50,7 @@ average: Operation = primitive(
 variance_about: Operation = primitive(
     "variance",
     _variance,
-    lambda g, y, x, mean, axes: g * (2 / _count(x, axes)) * (x - mean),
+    lambda g, y, x, mean, axes: g * (2 / count(x, axes)) * (x - mean),
     None,
 )
 standardize: Operation = primitive("standardize", _standardize, _standardize_rule, None, None)
@@ -101,6 +93,8 @@ masked_softmax: Operation = primitive(
 
 
 def _row_numbers(indices: Array, rows: int) -> Array:
+    if quick.is_between(indices, -1, rows) and indices.dtype.kind != "f":
+        return indices.astype(np.intp)
     right = (indices >= 0) & (indices < rows)
     if indices.dtype.kind == "f":
         right &= indices == np.floor(indices)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,15 +19,23 @@ from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Array, Operand, Shape
 
 
+class Layout(NamedTuple):
+    """What is packed together: the shapes of x, the weight and the start."""
+
+    shapes: tuple[Shape, ...]
+    x_needs_gradient: bool
+
+
 def lstm(x: Operand, weight: Operand, start: Operand) -> Operand:
     """(c, h) after every step, in shape (steps, 2, hidden, batch).
 
-    `x` is (steps, inputs, batch), `weight` (inputs + hidden, 4·hidden), and `start`, the first
+    `x` is (inputs, steps, batch), `weight` (inputs + hidden, 4·hidden), and `start`, the first
     (c, h), is (2, hidden, batch).
     """
     # One sweep back through time gives all three gradients, so the three travel as one input.
-    packed, shapes = _pack(x, weight, start), (x.shape, weight.shape, start.shape)
-    return _states(packed, _trace(packed, shapes=shapes), shapes=shapes)
+    packed = _pack(x, weight, start)
+    layout = Layout((x.shape, weight.shape, start.shape), getattr(x, "requires_grad", False))
+    return _states(packed, _trace(packed, layout=layout), layout=layout)
 
 
 def _pack(*parts: Operand) -> Operand:
@@ -38,78 +47,84 @@ def _unpack(packed: Operand, shapes: tuple[Shape, ...]) -> list[Operand]:
     return [packed[start:end].reshape(shape) for (start, end), shape in zip(bounds, shapes)]
 
 
-def _is_tanh(hidden: int, batch: int, dtype: np.dtype[np.floating]) -> Array:
-    """In the shape of one step's gates: 1 for g, and 0 for the three sigmoids."""
-    return np.repeat(np.array([0, 0, 1, 0], dtype), hidden * batch).reshape(4, hidden, batch)
+def _per_gate(values: list[float], like: Operand) -> Array:
+    """A column with one of four values for each of the rows of the gates."""
+    return np.repeat(np.array(values, like.dtype), like.shape[-2])[:, None]
 
 
-def _forward(packed: Array, shapes: tuple[Shape, ...]) -> Array:
+def _forward(packed: Array, layout: Layout) -> Array:
     """(i, f, g, o, c, h) at every step."""
-    x, weight, (c, h) = _unpack(packed, shapes)
-    (steps, inputs, batch), hidden = x.shape, len(h)
+    x, weight, start = _unpack(packed, layout.shapes)
+    (inputs, steps, batch), hidden = x.shape, start.shape[1]
     # σ(z) = ½·tanh(½·z) + ½, so one call of tanh serves all four gates.
-    scale = (1 + _is_tanh(hidden, batch, x.dtype)) / 2
+    scale = _per_gate([0.5, 0.5, 1, 0.5], start)
+    scaled_weight = weight.T * scale
+    scale = scale.repeat(batch, 1)
     offset = 1 - scale
-    scaled_weight = weight.T * np.repeat(np.array([0.5, 0.5, 1, 0.5], x.dtype), hidden)[:, None]
 
-    trace = np.empty((steps, 6, hidden, batch), x.dtype)
-    joined = np.empty((inputs + hidden, batch), x.dtype)
-    for t, step in enumerate(trace):
-        joined[:inputs], joined[inputs:] = x[t], h
-        gates = step[:4]
-        np.matmul(scaled_weight, joined, out=gates.reshape(4 * hidden, batch))
+    trace = np.empty((steps, 6, hidden, batch), x.dtype, like=x)
+    joined = np.empty((steps + 1, inputs + hidden, batch), x.dtype, like=x)
+    joined[:-1, :inputs], joined[0, inputs:] = x.swapaxes(0, 1), start[1]
+    all_gates, hs = trace.reshape(steps, 6 * hidden, batch)[:, : 4 * hidden], joined[1:, inputs:]
+    c_before = start[0]
+    for x_and_h, gates, i, f, g, o, c, h in zip(joined, all_gates, *trace.swapaxes(0, 1)[:5], hs):
+        np.matmul(scaled_weight, x_and_h, out=gates)
         np.tanh(gates, out=gates)
         gates *= scale
         gates += offset
-        i, f, g, o = gates
-        c = np.add(f * c, i * g, out=step[4])
-        h = np.multiply(o, np.tanh(c), out=step[5])
+        c_before = np.add(f * c_before, i * g, out=c)
+        np.multiply(o, np.tanh(c), out=h)
+    trace[:, 5] = hs
     return trace
 
 
 def _through_time(
-    d_states: Operand, d_gates: Operand, packed: Operand, trace: Operand, shapes: tuple[Shape, ...]
+    d_states: Operand, d_gates: Operand, packed: Operand, trace: Operand, layout: Layout
 ) -> Operand:
     """The gradient of `packed`, given those of the states and, unless None, of the gates."""
-    x, weight, start = _unpack(packed, shapes)
-    (steps, inputs, batch), hidden = x.shape, start.shape[1]
-    is_tanh = _is_tanh(hidden, batch, x.dtype).reshape(4 * hidden, batch)
-    h_before = np.concatenate([start[1:], trace[:-1, 5]])
-    joined = np.concatenate([x, h_before], axis=1).swapaxes(1, 2).reshape(-1, inputs + hidden)
-    dc = dh = 0
-    dxs: list[Operand] = []
+    x, weight, start = _unpack(packed, layout.shapes)
+    (inputs, steps, batch), hidden = x.shape, start.shape[1]
+    i, f, g, o, c, h = trace.swapaxes(0, 1)
+    c_before, h_before = np.concatenate([start[:1], c[:-1]]), np.concatenate([start[1:], h[:-1]])
+
+    # The slopes at all steps at once, with σ′ = σ·(1 − σ) and tanh′ = 1 − tanh².
+    written, kept = i * g, f * c_before
+    c_by_i, c_by_f, c_by_g = written - written * i, kept - kept * f, i - written * g
+    h_by_o, h_by_c = h - h * o, o - h * np.tanh(c)
+    if d_gates is not None:
+        gates = trace[:, :4].reshape(steps, 4 * hidden, batch)
+        slopes = (1 - gates) * (gates + _per_gate([0, 0, 1, 0], start))
+        d_gates = d_gates.reshape(gates.shape) * slopes
+
+    dc = dh = 0.0
     dzs: list[Operand] = []
+    recurrent_weight = weight[inputs:]
     for t in reversed(range(steps)):
-        gates = trace[t, :4].reshape(4 * hidden, batch)
-        i, f, g, o, c, h = trace[t]
-        c_before = trace[t - 1, 4] if t else start[0]
-        tanh_c = np.tanh(c)
-
-        dh = dh + d_states[t, 1]
-        dc = dc + d_states[t, 0] + dh * (o - h * tanh_c)
-        dz = np.concatenate([dc * g, dc * c_before, dc * i, dh * tanh_c])
+        dh += d_states[t, 1]
+        dc += d_states[t, 0]
+        dc += dh * h_by_c[t]
+        dz = np.concatenate([dc * c_by_i[t], dc * c_by_f[t], dc * c_by_g[t], dh * h_by_o[t]])
         if d_gates is not None:
-            dz += d_gates[t].reshape(dz.shape)
-        dz *= 1 - gates  # σ′ = (1 − σ)·σ, and tanh′ = (1 − g)·(g + 1)
-        dz *= gates + is_tanh
-
-        d_joined = weight @ dz
-        dc, dh = dc * f, d_joined[inputs:]
-        dxs.append(d_joined[:inputs])
+            dz += d_gates[t]
+        dc *= f[t]
+        dh = recurrent_weight @ dz
         dzs.append(dz)
-    d_weight = (np.concatenate(dzs[::-1], axis=1) @ joined).T
-    return _pack(*dxs[::-1], d_weight, dc, dh)
+
+    dz = np.concatenate(dzs[::-1], axis=1)  # a column for each sample at each step
+    joined = np.concatenate([x, h_before.swapaxes(0, 1)]).reshape(inputs + hidden, steps * batch)
+    dx = weight[:inputs] @ dz if layout.x_needs_gradient else np.zeros(x.shape, x.dtype)
+    return _pack(dx, joined @ dz.T, dc, dh)
 
 
 # The rule reads the gates, so they have to be a node too: second derivatives flow through them.
 _trace: Operation = primitive(
     "lstm_gates",
     _forward,
-    lambda g, y, packed, shapes: _through_time(g[:, 4:], g[:, :4], packed, y, shapes),
+    lambda g, y, packed, layout: _through_time(g[:, 4:], g[:, :4], packed, y, layout),
 )
 _states: Operation = primitive(
     "lstm",
-    lambda packed, trace, shapes: trace[:, 4:],
-    lambda g, y, packed, trace, shapes: _through_time(g, None, packed, trace, shapes),
+    lambda packed, trace, layout: trace[:, 4:],
+    lambda g, y, packed, trace, layout: _through_time(g, None, packed, trace, layout),
     None,
 )

@@ -1,4 +1,4 @@
-"""Answer a habit from PyTorch, or a corner of NumPy that is left out, with what to write."""
+"""Answer another library's habit, or a corner of NumPy that is left out, with what to write."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ ATTRIBUTES = {
     "requires_grad_": "t.requires_grad = True",
     "retain_grad": "t.grad: backward() fills it in for every tensor in the graph",
     "grad_fn": ".op and .inputs",
+    "label": '.name, or .named("a")',
 }
 
 
@@ -77,6 +78,9 @@ class Missing:
         self.message = f"A Tensor has no .{name}: use {ATTRIBUTES[name]}."
 
     def __get__(self, instance: Any, owner: type) -> NoReturn:
+        raise AttributeError(self.message)
+
+    def __set__(self, instance: Any, value: Any) -> NoReturn:
         raise AttributeError(self.message)
 
 

@@ -12,7 +12,7 @@ from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.ops.arithmetic import multiply
 from tinygrad_ann.ops.arranging import diagonal
-from tinygrad_ann.ops.shapes import ravel, reshape, sum_to, transpose
+from tinygrad_ann.ops.shapes import ravel, reshape, side_by_side, sum_to, transpose
 
 
 def _matmul_by_left(g: Operand, y: Operand, a: Operand, b: Operand) -> Operand:
@@ -73,6 +73,7 @@ def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
 
 def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Operand:
     """Sum products over the last `axes` of `a` and the first of `b`, or two lists of axes."""
+    a, b = side_by_side(a, b)
     left, right = shape_of(a), shape_of(b)
     of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     of_a, of_b = normalize_axis_tuple(of_a, len(left)), normalize_axis_tuple(of_b, len(right))
@@ -102,11 +103,12 @@ def inner(a: Operand, b: Operand) -> Operand:
 
 def vdot(a: Operand, b: Operand) -> Operand:
     """The dot product of `a` and `b`, flattened."""
-    return matmul(ravel(a), ravel(b))
+    return matmul(*map(ravel, side_by_side(a, b)))
 
 
 def outer(a: Operand, b: Operand) -> Operand:
     """Every element of `a` times every element of `b`, as a matrix."""
+    a, b = side_by_side(a, b)
     return matmul(reshape(a, (-1, 1)), reshape(b, (1, -1)))
 
 

@@ -17,13 +17,13 @@ from tinygrad_ann.ops.arranging import on_one_axis
 from tinygrad_ann.ops.elementary import nonzero_divisor
 from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.indexing import along, getitem
-from tinygrad_ann.ops.shapes import broadcast_to, concatenate, moveaxis, reshape
+from tinygrad_ann.ops.quick import WIDE_FLOATS
+from tinygrad_ann.ops.shapes import concatenate, moveaxis, reshape, spread
 from tinygrad_ann.ops.sorting import sort
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 # What np.sum comes down to, and three times quicker to call.
 add_up: Callable[..., Value] = np.add.reduce
-_WIDE_FLOATS = frozenset(map(np.dtype, ("float32", "float64")))
 
 
 def floating(x: Value) -> Value:
@@ -41,7 +41,7 @@ def aligned(reduced: Operand, x: Operand, axis: Axis) -> Operand:
     return reduced.reshape(tuple(shape))
 
 
-def _count(x: Operand, axis: Axis) -> int:
+def count(x: Operand, axis: Axis) -> int:
     """How many elements of `x` go into each element of the result."""
     shape = shape_of(x)
     if axis is None or not shape:
@@ -49,7 +49,8 @@ def _count(x: Operand, axis: Axis) -> int:
     return math.prod([shape[i] for i in axis]) if isinstance(axis, tuple) else shape[axis]
 
 
-def _axes(x: Operand, axis: Axis) -> Shape:
+def axes_of(x: Operand, axis: Axis) -> Shape:
+    """The axes that `axis` names, none of them negative."""
     ndim = len(shape_of(x))
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
@@ -57,34 +58,34 @@ def _axes(x: Operand, axis: Axis) -> Shape:
 def _as_lines(x: Operand, axes: Shape) -> Operand:
     """`x` with `axes` merged into one, the last."""
     kept = tuple(n for i, n in enumerate(shape_of(x)) if i not in axes)
-    return reshape(moveaxis(x, axes, range(-len(axes), 0)), (*kept, _count(x, axes)))
+    return reshape(moveaxis(x, axes, range(-len(axes), 0)), (*kept, count(x, axes)))
 
 
 # Sums
 
 
 def _mean_forward(x: Value, axis: Axis, keepdims: bool) -> Value:
-    if getattr(x, "dtype", None) in _WIDE_FLOATS:
-        return add_up(x, axis, keepdims=keepdims) / _count(x, axis)
+    if getattr(x, "dtype", None) in WIDE_FLOATS:
+        return add_up(x, axis, keepdims=keepdims) / count(x, axis)
     return np.mean(x, axis, keepdims=keepdims)  # slower to call, but it sums in a wider type
 
 
 _sum: Operation = primitive(
     "sum",
     add_up,
-    lambda g, y, x, axis, keepdims: broadcast_to(aligned(g, x, axis), x.shape),
+    lambda g, y, x, axis, keepdims: spread(aligned(g, x, axis), shape=x.shape),
     kind="linear",
 )
 _mean: Operation = primitive(
     "mean",
     _mean_forward,
-    lambda g, y, x, axis, keepdims: broadcast_to(aligned(g, x, axis) / _count(x, axis), x.shape),
+    lambda g, y, x, axis, keepdims: spread(aligned(g, x, axis) / count(x, axis), shape=x.shape),
     kind="linear",
 )
 _cumsum: Operation = primitive(
     "cumsum",
     np.add.accumulate,
-    lambda g, y, x, axis: _reversed(_reversed(g, axis).cumsum(axis), axis),
+    lambda g, y, x, axis: _reversed(_cumsum(_reversed(g, axis), axis=axis), axis),
     kind="linear",
 )
 
@@ -129,7 +130,7 @@ def _product_before(x: Operand, axis: int) -> Operand:
 
 def product_of_others(x: Operand, axis: Axis) -> Operand:
     """For each element, the product of all the others along `axis`."""
-    axes = _axes(x, axis)
+    axes = axes_of(x, axis)
     if len(axes) == 1:
         (i,) = axes
         return _product_before(x, i) * _reversed(_product_before(_reversed(x, i), i), i)
@@ -205,7 +206,7 @@ def min(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
 @explains_keywords
 def median(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
     """The middle element, or the mean of the middle two. Ties share the gradient equally."""
-    axes, n = _axes(x, axis), _count(x, axis)
+    axes, n = axes_of(x, axis), count(x, axis)
     ordered = sort(_as_lines(x, axes))
     middle = mean(getitem(ordered, (..., slice((n - 1) // 2, n // 2 + 1))), -1)
     middle = where(any(ordered != ordered, -1), math.nan, middle)
@@ -245,11 +246,11 @@ def _centred(x: Operand, axis: Axis) -> Operand:
 
 
 def _freedom(x: Operand, axis: Axis, ddof: float) -> float:
-    return builtins.max(_count(x, axis) - ddof, 0)
+    return builtins.max(count(x, axis) - ddof, 0)
 
 
 def _variance(x: Value, axis: Axis, keepdims: bool, ddof: float) -> Value:
-    if getattr(x, "dtype", None) not in _WIDE_FLOATS:
+    if getattr(x, "dtype", None) not in WIDE_FLOATS:
         return np.var(x, axis, ddof=ddof, keepdims=keepdims)
     squares = x - _mean_forward(x, axis, keepdims=True)
     squares *= squares
@@ -307,7 +308,7 @@ def norm(x: Operand, ord: Any = None, axis: Axis = None, keepdims: bool = False)
     """
     if ord is None:
         return _norm(x, axis=axis, keepdims=keepdims, ord=2)
-    axes = _axes(x, axis)
+    axes = axes_of(x, axis)
     if len(axes) == 2 and ord == "fro":
         return norm(x, None, axes, keepdims)
     if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):

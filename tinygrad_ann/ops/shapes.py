@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from tinygrad_ann.engine.primitive import Operation, identity, is_tensor, primit
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value
 from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.indexing import along, getitem
+from tinygrad_ann.ops.quick import column_sums
 
 Axes: TypeAlias = int | Sequence[int]
 
@@ -28,6 +30,15 @@ def as_tuple(lengths: Any) -> Shape:
 def numpy_value(x: Value) -> Value:
     """`x` with a shape and a dtype, which a Python number lacks."""
     return np.array(x) if type(x) in PYTHON_NUMBERS else x
+
+
+def side_by_side(*operands: Operand) -> Sequence[Operand]:
+    """Give each bare number the Tensors' precision, which it would lose on getting a shape."""
+    dtypes = [x.dtype for x in operands if is_tensor(x) and x.dtype.kind == "f"]
+    if not dtypes or len(dtypes) == len(operands):
+        return operands
+    number = np.result_type(*dtypes).type
+    return [number(x) if isinstance(x, (float, np.floating)) else x for x in operands]
 
 
 def _broadcast(x: Value, shape: Shape) -> Value:
@@ -45,6 +56,11 @@ def _stacked(inputs: Sequence[Value], axis: int) -> Value:
     return np.stack(inputs, axis)
 
 
+@lru_cache(maxsize=256)
+def _inverse(order: Shape) -> Shape:
+    return tuple(map(order.index, range(len(order))))
+
+
 _reshape: Operation = primitive(
     "reshape",
     lambda x, shape: numpy_value(x).reshape(shape),
@@ -54,10 +70,10 @@ _reshape: Operation = primitive(
 _transpose: Operation = primitive(
     "transpose",
     lambda x, axes: numpy_value(x).transpose(axes),
-    lambda g, y, x, axes: g.transpose(tuple(map(axes.index, range(len(axes))))),
+    lambda g, y, x, axes: g.transpose(_inverse(axes)),
     kind="linear",
 )
-_broadcast_to: Operation = primitive(
+spread: Operation = primitive(
     "broadcast_to", _broadcast, lambda g, y, x, shape: sum_to(g, x.shape), kind="linear"
 )
 _astype: Operation = primitive(
@@ -158,7 +174,7 @@ def atleast_2d(x: Operand) -> Operand:
 def transpose(x: Operand, axes: Sequence[int] | None = None) -> Operand:
     """Put the axes in the order `axes`, or reverse them."""
     ndim = len(shape_of(x))
-    order = tuple(range(ndim))[::-1] if axes is None else normalize_axis_tuple(axes, ndim)
+    order = (*range(ndim - 1, -1, -1),) if axes is None else normalize_axis_tuple(axes, ndim)
     return _transpose(x, axes=order)
 
 
@@ -192,13 +208,15 @@ def moveaxis(x: Operand, source: Axes, destination: Axes) -> Operand:
 
 def broadcast_to(x: Operand, shape: Axes) -> Operand:
     """Repeat `x` along new or length-1 axes until it has `shape`."""
-    return _broadcast_to(x, shape=as_tuple(shape))
+    return spread(x, shape=as_tuple(shape))
 
 
 def sum_to(x: Operand, shape: Shape) -> Operand:
     """Undo broadcasting: sum over the axes along which an array of `shape` was repeated."""
-    if type(x) is np.ndarray and x.ndim == 2 and len(x) > 100 and x.shape[1:] == shape:
-        return np.ones(len(x), x.dtype) @ x  # as for a bias: BLAS adds many rows the quickest
+    if x.shape == shape:
+        return x
+    if type(x) is np.ndarray and x.shape[-1:] == shape and x.size and x.flags.c_contiguous:
+        return column_sums(x)  # as for a bias
     if (extra := x.ndim - len(shape)) > 0:
         x = x.sum(tuple(range(extra)) if shape else None)
     if x.shape != shape:
@@ -223,7 +241,7 @@ def stack(arrays: Iterable[Operand], axis: int = 0) -> Operand:
 def concatenate(arrays: Iterable[Operand], axis: int | None = 0) -> Operand:
     """Join arrays along an axis that they have, or flattened if `axis` is None."""
     if axis is None:
-        return concatenate(map(ravel, arrays))
+        return concatenate(map(ravel, side_by_side(*arrays)))
     arrays = tuple(arrays)
     shapes = list(map(shape_of, arrays))
     if len(set(map(len, shapes))) != 1 or not shapes[0]:
@@ -243,18 +261,19 @@ def append(x: Operand, values: Operand, axis: int | None = None) -> Operand:
 
 def hstack(arrays: Iterable[Operand]) -> Operand:
     """Join side by side: vectors end to end, and anything larger along its second axis."""
-    parts = list(map(atleast_1d, arrays))
+    parts = list(map(atleast_1d, side_by_side(*arrays)))
     return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0)
 
 
 def vstack(arrays: Iterable[Operand]) -> Operand:
     """Join top to bottom, with each vector as a row."""
-    return concatenate(map(atleast_2d, arrays))
+    return concatenate(map(atleast_2d, side_by_side(*arrays)))
 
 
 def column_stack(arrays: Iterable[Operand]) -> Operand:
     """Join side by side, with each vector as a column."""
-    return concatenate([x if len(shape_of(x)) > 1 else reshape(x, (-1, 1)) for x in arrays], 1)
+    parts = side_by_side(*arrays)
+    return concatenate([x if len(shape_of(x)) > 1 else reshape(x, (-1, 1)) for x in parts], 1)
 
 
 @explains_keywords
