@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-import draw_examples
-from tools import api, operations, pictures
+from tools import api, examples, operations, pictures
 
 DOCS = Path(__file__).resolve().parent
 
@@ -17,4 +16,4 @@ if __name__ == "__main__":
     (DOCS / "operations.md").write_text(operations.page(), encoding="utf-8")
     if not arguments.no_pictures:
         pictures.draw(DOCS / "images")
-        draw_examples.draw(DOCS / "images")
+        examples.draw(DOCS / "images")

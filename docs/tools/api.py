@@ -91,7 +91,7 @@ def _entry(name: str, item: Any) -> Iterator[str]:
     elif item not in RESULTS:
         yield _call(name, item)
     yield inspect.cleandoc(item.__doc__ or "")
-    if dataclasses.is_dataclass(item):
+    if item in RESULTS and dataclasses.is_dataclass(item):
         yield f"Fields: {', '.join(f'`{field.name}`' for field in dataclasses.fields(item))}."
     if inspect.isclass(item) and (inside := members(item)):
         yield "\n".join(

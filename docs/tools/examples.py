@@ -1,14 +1,15 @@
-"""Draw the pictures in examples/README.md: `python docs/draw_examples.py`."""
+"""Draw the pictures in examples/README.md."""
 
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from draw_plots import shrink
 from PIL import Image
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from .pictures import save_small
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 LARGEST = 1100, 900  # pixels
 
 # The picture to keep from each example, and arguments that skip work which it does not show.
@@ -28,9 +29,9 @@ PICTURES = {
 }
 
 
-def draw(folder):
+def draw(folder: Path) -> None:
     """Run every example, and write one picture from each to `folder`/examples, as a PNG."""
-    folder = Path(folder) / "examples"
+    folder = folder / "examples"
     folder.mkdir(parents=True, exist_ok=True)
     for name, (picture, *arguments) in PICTURES.items():
         with TemporaryDirectory() as out:
@@ -38,9 +39,4 @@ def draw(folder):
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             with Image.open(Path(out) / picture) as image:
                 image.thumbnail(LARGEST, Image.Resampling.LANCZOS)
-                image.save(folder / f"{name}.png")
-        shrink(folder / f"{name}.png")
-
-
-if __name__ == "__main__":
-    draw(Path(__file__).parent / "images")
+                save_small(image, folder / f"{name}.png")
