@@ -150,3 +150,11 @@ def test_a_softmax_layer_is_multinomial_logistic_regression():
     y = SCORES.argmax(1)
     found, expected = fitted_coefficients(3, "softmax", nn.cross_entropy, y), logistic_regression(y)
     np.testing.assert_allclose(found - found[:, :1], expected - expected[:, :1], atol=1e-4)
+
+
+def test_a_small_loss_keeps_falling_while_its_gradient_is_above_the_tolerance():
+    w = leaf([-1.2, 1.0])
+    optimizer = optim.LBFGS([w], tolerance_grad=1e-14)
+    for _ in range(100):
+        optimizer.step(lambda: 1e-7 * (100 * (w[1] - w[0] ** 2) ** 2 + (1 - w[0]) ** 2))
+    assert w.tolist() == pytest.approx([1, 1], abs=1e-5)

@@ -149,13 +149,12 @@ def primitive(
         return _new(Tensor)._become(output)
 
     module = sys._getframe(1).f_globals.get("__name__", "")
-    apply.__module__ = module
     op = Primitive(name, forward, rules, kind, variadic, apply, module.startswith("tinygrad_ann."))
     is_simple = op.built_in and not variadic and len(rules) == 1 and rules[0] is not None
     operation: Operation = shortcuts.unary(op) if is_simple else apply
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__ = doc
-    operation.__module__ = module  # where pickle will look
+    operation.__module__ = apply.__module__ = module  # where pickle will look
     operation.op = op  # type: ignore[attr-defined]
     return operation
 

@@ -69,8 +69,7 @@ def _split(index: Any) -> tuple[Key, Sequence[Operand]]:
     key, arrays = [], []
     for part in index if isinstance(index, tuple) else (index,):
         if type(part) is slice:
-            if not {type(part.start), type(part.stop), type(part.step)} <= _FIXED:
-                part = _frozen(part)
+            part = _frozen(part)
         elif type(part) not in _FIXED and not isinstance(part, _NUMBERS):
             empty = isinstance(part, (list, tuple, range)) and not part
             arrays.append(np.array([], np.intp) if empty else part)
@@ -81,6 +80,8 @@ def _split(index: Any) -> tuple[Key, Sequence[Operand]]:
 
 def _frozen(part: slice) -> slice:
     """A slice of plain integers: a bound that is an array could change before `backward`."""
+    if type(part.start) in _FIXED and type(part.stop) in _FIXED and type(part.step) in _FIXED:
+        return part
     bounds = (part.start, part.stop, part.step)
     return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
 

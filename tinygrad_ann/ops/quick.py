@@ -62,18 +62,25 @@ def negative_part(x: Value) -> Value:
 
 def total(x: Value, axes: int | Shape | None) -> Value:
     """The sum over `axes`, which stay. NumPy is slow down columns and along short rows."""
-    if _is_floats(x) and x.size > 100 and x.flags.c_contiguous:
+    if _is_table(x):
         *leading, width = x.shape
         if axes in (-1, len(leading), (len(leading),)) and width <= 1024:
             return _row_sums(x.reshape(-1, width)).reshape(*leading, 1)
-        if leading and axes == tuple(range(len(leading))):
+        if axes == tuple(range(len(leading))):
             return column_sums(x).reshape(*[1] * len(leading), width)
     return np.add.reduce(x, axes, keepdims=True)
 
 
 def column_sums(x: Value) -> Value:
-    """The sum over all axes but the last, of an array that is not empty."""
-    return _row_sums((x if x.ndim == 2 else x.reshape(-1, x.shape[-1])).T)
+    """The sum over all axes but the last."""
+    if _is_table(x):
+        return _row_sums((x if x.ndim == 2 else x.reshape(-1, x.shape[-1])).T)
+    return np.add.reduce(x, tuple(range(x.ndim - 1)))
+
+
+def _is_table(x: Value) -> bool:
+    """Whether `x` has enough rows, lying one after another, to be worth handing to BLAS."""
+    return _is_floats(x) and x.size > 256 and 1 < x.shape[-1] < x.size and x.flags.c_contiguous
 
 
 def _row_sums(rows: Value) -> Value:

@@ -215,7 +215,7 @@ def sum_to(x: Operand, shape: Shape) -> Operand:
     """Undo broadcasting: sum over the axes along which an array of `shape` was repeated."""
     if x.shape == shape:
         return x
-    if type(x) is np.ndarray and x.shape[-1:] == shape and x.size and x.flags.c_contiguous:
+    if type(x) is np.ndarray and x.shape[-1:] == shape:
         return column_sums(x)  # as for a bias
     if (extra := x.ndim - len(shape)) > 0:
         x = x.sum(tuple(range(extra)) if shape else None)

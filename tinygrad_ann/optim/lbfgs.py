@@ -21,8 +21,9 @@ class LBFGS(Optimizer):
 
     One `step(closure)` makes up to `max_iter` iterations, with about `max_eval` calls of the
     closure, and remembers the last `history_size` of them. It stops early once the gradient is
-    within `tolerance_grad`, or the loss or the weights change by less than `tolerance_change`.
-    The line search keeps the loss from ever rising; `line_search_fn=None` takes steps of `lr`.
+    within `tolerance_grad`, or the loss or the weights change by less than `tolerance_change`
+    (for a loss below 1, by less than that share of it). The line search keeps the loss from ever
+    rising; `line_search_fn=None` takes steps of `lr`.
     """
 
     max_iter = Count()
@@ -81,22 +82,24 @@ class LBFGS(Optimizer):
             direction = self._direction(gradient) * movable
             start = Trial(0.0, loss, float(gradient @ direction), gradient)
             self._last_move, self._last_gradient = np.zeros_like(gradient), gradient
-            if start.slope > -self.tolerance_change or not self.lr:
+            slight = self.tolerance_change * min(1.0, abs(loss))
+            if start.slope >= -slight or not self.lr:
                 break
             end = self._move(closure, start, direction, last=iteration == self.max_iter)
             self._last_move = end.length * direction
             if not end.length:  # the history misleads, so the next step starts afresh
                 self._history = []
             self.steps[:] = [count + moved for count, moved in zip(self.steps, reached)]
-            change = min(np.abs(self._last_move).max(), abs(end.loss - loss))
-            if self._evaluations >= self.max_eval or change <= self.tolerance_change:
+            still = np.abs(self._last_move).max() <= self.tolerance_change
+            if still or abs(end.loss - loss) <= slight or self._evaluations >= self.max_eval:
                 break
             loss, gradient = end.loss, end.gradient
         return first_loss
 
     def _remember(self, move: Array, change: Array) -> None:
         curvature = float(move @ change)
-        if curvature > 1e-10:  # only a loss that curves upward has a minimum to aim at
+        # Only a loss that curves upward has a minimum to aim at.
+        if curvature > 1e-8 * np.linalg.norm(move) * np.linalg.norm(change):
             self._history = [*self._history, (move, change, curvature)][-self.history_size :]
 
     def _direction(self, gradient: Array) -> Array:
