@@ -238,3 +238,15 @@ def test_no_grad_decorates_and_ends_on_an_error():
     with pytest.raises(KeyError, match="False"):
         fail(leaf(1.0))
     assert (leaf(1.0) * 2).requires_grad
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.longdouble])
+@pytest.mark.parametrize("keep", [lambda d: d[0], lambda d: d.T.reshape(-1), np.frombuffer])
+def test_writing_through_a_view_of_data_cannot_spoil_a_gradient(dtype, keep):
+    w = leaf(np.full((1, 4), 3, dtype))
+    view = keep(w.data)
+    loss = (w * w).sum()
+    view[:] = 0
+    loss.backward()
+    assert w.tolist() == [[0] * 4]
+    assert (w.grad.tolist(), w.grad.dtype) == ([[6] * 4], dtype)

@@ -113,7 +113,7 @@ def _through_time(
     dz = np.concatenate(dzs[::-1], axis=1)  # a column for each sample at each step
     joined = np.concatenate([x, h_before.swapaxes(0, 1)]).reshape(inputs + hidden, steps * batch)
     dx = weight[:inputs] @ dz if layout.x_needs_gradient else np.zeros(x.shape, x.dtype)
-    return _pack(dx, joined @ dz.T, dc, dh)
+    return _pack(dx, (dz @ joined.T).T, dc, dh)
 
 
 # The rule reads the gates, so they have to be a node too: second derivatives flow through them.

@@ -33,7 +33,7 @@ def floating(x: Value) -> Value:
 
 def aligned(reduced: Operand, x: Operand, axis: Axis) -> Operand:
     """Put back the reduced axes, with length 1, so that `reduced` broadcasts against `x`."""
-    if axis is None or reduced.ndim == x.ndim:
+    if axis is None or axis == 0 or reduced.ndim == x.ndim:  # broadcasting adds a first axis
         return reduced
     shape = list(x.shape)
     for gone in axis if isinstance(axis, tuple) else (axis,):
