@@ -69,6 +69,8 @@ def fitted(data: Any, like: Value, what: str) -> Value:
         raise ValueError(f"{what} must have the tensor's shape {like.shape}, not {array.shape}.")
     if array.dtype.kind == "f" and like.dtype.kind != "f":
         raise TypeError(f"{what} would lose its fractions in {like.dtype}: use .astype(float).")
+    if array.ndim:
+        return array.astype(like.dtype, order="C")
     return np.full(like.shape, array, like.dtype) if like.ndim else like.dtype.type(array[()])
 
 
