@@ -129,6 +129,20 @@ def test_item_assignment_in_a_graph_is_refused_with_the_fix():
     assert (plain.tolist(), x.tolist()) == ([7, 7], [1, 5])
 
 
+@pytest.mark.parametrize("written_before", [False, True])
+@pytest.mark.parametrize("view", [lambda x: x[0], lambda x: x.T, lambda x: x.reshape(-1)])
+def test_a_write_that_would_not_reach_the_original_is_refused(view, written_before):
+    x = Tensor(np.zeros((2, 2)))
+    if written_before:
+        x[1, 1] = 0
+    with pytest.raises(TypeError, match=r"t\[i, j\]"):
+        view(x)[1] = 5
+    own = view(x).copy()
+    own[1] = 5
+    assert own.max() == 5
+    assert x.max() == 0
+
+
 def work_done(run):
     """Lines of Python run, and elements in the arrays that functions returned."""
     total = 0

@@ -33,7 +33,7 @@ def test_a_tensor_does_what_an_array_does(expression):
 
 def test_each_method_is_the_operation_of_its_name():
     shared = set(dir(Tensor)) & set(tg.ops.__all__) - {"reshape", "transpose", "repeat", "split"}
-    for name in shared - {"sort"}:
+    for name in shared - {"sort", "norm"}:
         assert getattr(Tensor, name) is getattr(tg, name)
     assert {"sin", "gelu", "logsumexp", "std", "clip"} <= shared
 
@@ -78,3 +78,12 @@ def test_the_missing_attributes_really_are_missing():
     assert not hasattr(leaf(X), "to")
     assert not hasattr(Tensor, "__getattr__")
     assert "sum" in dict(inspect.getmembers(Tensor))
+
+
+def test_calls_that_mean_something_else_in_pytorch_name_the_fix():
+    matrix = tg.Tensor([[1.0, 2.0], [3.0, -4.0]], requires_grad=True)
+    with pytest.raises(ValueError, match=r"ravel\(\)\.norm\(1\)"):
+        matrix.norm(1)
+    assert (matrix.ravel().norm(1).item(), tg.norm(matrix, 1).item()) == (10, 6)
+    with pytest.raises(TypeError, match=r"tg\.gradients"):
+        matrix.sum().backward(create_graph=True)

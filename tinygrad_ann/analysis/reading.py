@@ -10,7 +10,7 @@ from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.nn import Module, Neuron, Parameter
 
 # Operations that move numbers about without changing them.
-REARRANGING = {"reshape", "transpose", "astype", "identity", "getitem"}
+REARRANGING = {"reshape", "transpose", "astype", "identity", "copy", "getitem"}
 
 
 def op_name(x: Operand) -> str:

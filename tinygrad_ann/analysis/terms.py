@@ -19,7 +19,7 @@ from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, Value
 
 # These change no number that a reader would notice.
-_INVISIBLE = {"astype", "identity", "detach", "ignore_unused"}
+_INVISIBLE = {"astype", "identity", "copy", "detach", "ignore_unused"}
 
 
 class Term(NamedTuple):

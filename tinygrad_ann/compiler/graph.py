@@ -262,7 +262,7 @@ def _simplified(node: Node) -> Node:
         is_one = [arg.is_constant and bool(np.all(arg.sample == 1)) for arg in rest]
         if is_one[1] or (is_one[0] and node.op.name == "multiply"):
             del rest[is_one[1]]
-    elif node.op.name not in ("identity", "detach", "astype", "reshape", "broadcast_to"):
+    elif node.op.name not in ("copy", "detach", "astype", "reshape", "broadcast_to"):
         return node
     same = np.shape(rest[0].sample), np.result_type(rest[0].sample)
     return rest[0] if len(rest) == 1 and same == (node.sample.shape, node.sample.dtype) else node

@@ -152,7 +152,6 @@ class Methods:
     min = _method(ops.min)
     var = _method(ops.var)
     std = _method(ops.std)
-    norm = _method(ops.norm)
     cumsum = _method(ops.cumsum)
     cumprod = _method(ops.cumprod)
     argmax = _method(ops.argmax)
@@ -196,6 +195,17 @@ class Methods:
                 f"the whole tensor, as PyTorch's repeat does, write tg.tile(t, {(repeats, *more)})."
             )
         result: Tensor = ops.repeat(self, repeats, axis)
+        return result
+
+    @habits.explains_keywords
+    def norm(self, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+        """The Euclidean length, or the norm of order `ord` of each vector along `axis`."""
+        if ord not in (None, "fro") and axis is None and self.ndim > 1:
+            raise ValueError(
+                f"On a matrix, .norm({ord}) could mean two things. For the norm of all elements, "
+                f"as in PyTorch, write .ravel().norm({ord}); for NumPy's, tg.norm(t, {ord})."
+            )
+        result: Tensor = ops.norm(self, ord, axis, keepdims)
         return result
 
     def tolist(self: Any) -> Any:
@@ -244,6 +254,11 @@ class Methods:
                 "Item assignment cannot be differentiated. Build a new tensor with "
                 "tg.where(mask, new, t), tg.stack or tg.concatenate. To set a weight, write "
                 "`t.data[index] = value`."
+            )
+        if self._value.base is not None and not self._assigned and not self._lent:
+            raise TypeError(
+                "This tensor is a slice or rearrangement of another, which writing to it would not "
+                "change. Index the original once, as in `t[i, j] = value`, or write to a .copy()."
             )
         data = self.data if self.shape else self.numpy()
         data[plain_index(index)] = value_of(value)

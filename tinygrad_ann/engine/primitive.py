@@ -95,7 +95,7 @@ def primitive(
     def apply(*inputs: Operand, **options: Any) -> Operand:
         if len(inputs) != len(rules) and not variadic:
             raise TypeError(
-                f"{name} has {len(rules)} rule(s), one per input, but got {len(inputs)} input(s). "
+                f"{name} takes {len(rules)} input(s), one for each rule, but got {len(inputs)}. "
                 "Options are passed by keyword."
             )
         for x in inputs:

@@ -17,6 +17,8 @@ KEYWORDS = {
     "unbiased": "write ddof=1",
     "correction": "write ddof=",
     "p": "write ord=",
+    "retain_graph": "leave it out: the graph is always kept",
+    "create_graph": "use tg.gradients(y, x), which can be differentiated again",
     "descending": "reverse the result with tg.flip",
     "dtype": "convert with .astype(dtype)",
     "out": "use the result that is returned",

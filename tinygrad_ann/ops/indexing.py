@@ -93,7 +93,7 @@ def _pick_from_lent(x: Operand, key: Key, arrays: Sequence[Operand]) -> Operand:
     stand_in = constant(x._value)
     stand_in._requires_grad = x._requires_grad
     picked = _getitem(stand_in, *arrays, key=key)
-    picked._value = picked._value.copy()
+    picked._value = picked._value.copy()[...]  # still a view, so that writing to it is refused
     if picked.op is not None:
         picked._inputs, picked._output = (x, *arrays), picked._value
     return picked

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tinygrad_ann.engine.primitive import Operation, identity, is_tensor, primitive, shape_of
+from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, shape_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value
 from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.indexing import along, getitem
@@ -76,6 +76,9 @@ _transpose: Operation = primitive(
 spread: Operation = primitive(
     "broadcast_to", _broadcast, lambda g, y, x, shape: sum_to(g, x.shape), kind="linear"
 )
+_copy: Operation = primitive(
+    "copy", lambda x: numpy_value(x).copy(), lambda g, y, x: g, kind="pointwise"
+)
 _astype: Operation = primitive(
     "astype", lambda x, dtype: np.asarray(x, dtype)[()], lambda g, y, x, dtype: g, kind="linear"
 )
@@ -110,7 +113,7 @@ def astype(x: Operand, dtype: Any) -> Operand:
 
 def copy(x: Operand) -> Operand:
     """A copy, through which the gradient flows."""
-    return identity(x) if is_tensor(x) else np.array(x)
+    return _copy(x)
 
 
 # The same elements in the same order
