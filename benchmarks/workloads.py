@@ -208,16 +208,16 @@ WORKLOADS = {
                 ("embedding", "fields"),
             ]
         },
-        contenders=OURS | TORCH,
-        targets=[Ratio("ours", "torch-.*", 1)],
+        contenders=OURS | COMPILED | TORCH,
+        targets=[Ratio("ours", "torch-.*", 1), Ratio("compiled", "torch-.*")],
         tolerance=0.05,
     ),
     "estimator": Workload(
         "`MLPClassifier.fit` for two epochs of MNIST: 128-64 at batch 64, and the default network.",
         task="estimator",
         cases={"128-64": {"hidden_layer_sizes": [128, 64], "batch_size": 64}, "default": {}},
-        contenders=OURS | SKLEARN,
-        targets=[Ratio("ours", "sklearn-.*", 1.8)],
+        contenders=OURS | {"compiled": Contender("ours", {"compile": True})} | SKLEARN,
+        targets=[Ratio("ours", "sklearn-.*", 1.8), Ratio("compiled", "sklearn-.*")],
     ),
     "predict": Workload(
         "The working memory of `predict`, apart from its result, on ten times the rows.",

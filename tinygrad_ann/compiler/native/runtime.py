@@ -13,6 +13,7 @@ import time
 from typing import Any
 
 import numpy as np
+from numba import config
 
 from tinygrad_ann.compiler.native import cache
 from tinygrad_ann.compiler.native.tasks import PARTS
@@ -90,9 +91,9 @@ class Runner:
             is_still_busy = now < self._resume_at + 0.2
             self._rest = min(4 * self._rest, LONGEST_REST) if is_still_busy else SHORTEST_REST
             self._board[0], self._resume_at = 0, now + self._rest
-        if now < self._resume_at:
+        if now < self._resume_at or config.NUMBA_NUM_THREADS == 1:
             return False
-        for part in range(1, PARTS):
+        for part in range(1, min(PARTS, config.NUMBA_NUM_THREADS)):
             if part not in self._helpers or not self._helpers[part].is_alive():
                 arguments = (cache.compiled(HELP).ctypes, self._board, part)
                 self._helpers[part] = threading.Thread(target=_help, args=arguments)
