@@ -203,15 +203,10 @@ class _Builder:
         """The precision that NumPy gives a Python number in this event."""
         if event.dtype.kind == "f" or (event.dtype.kind != "b" and type(number) is int):
             return event.dtype.type
-        for operand in event.key[3:]:  # a comparison, then
-            dtype = (
-                self.slots[operand].dtype
-                if isinstance(operand, int)
-                else operand[2:3] and operand[2]
-            )
-            if isinstance(dtype, np.dtype) and dtype.kind == "f":
-                return dtype.type
-        return np.asarray(number).dtype.type
+        # A comparison, then, which happens in the precision of its other side.
+        others = self.run.operands(event.key)
+        floats = [x.dtype for x in others if hasattr(x, "dtype") and x.dtype.kind == "f"]
+        return (floats[0] if floats else np.asarray(number).dtype).type
 
     def _add_opaque(
         self, op: Primitive, args: tuple[Node, ...], options: dict[str, Any], sample: Value

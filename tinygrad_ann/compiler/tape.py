@@ -254,9 +254,13 @@ class Run:
             self.rng.bit_generator.state = self.random_state
 
     def _real(self, key: list[Any], scope: Scope) -> Tensor:
-        op, options, recording, *operands = key
+        op, options, recording = key[:3]
         with using_generator(self.rng):
-            return _untraced(op, tuple(map(self._operand, operands)), options, recording, scope)
+            return _untraced(op, self.operands(key), options, recording, scope)
+
+    def operands(self, key: list[Any]) -> tuple[Operand, ...]:
+        """The real inputs of an event whose predecessors have been computed."""
+        return tuple(map(self._operand, key[3:]))
 
     def _operand(self, operand: Any) -> Operand:
         if isinstance(operand, int):
