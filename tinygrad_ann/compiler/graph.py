@@ -20,10 +20,10 @@ from tinygrad_ann.engine.primitive import Primitive, constant, primitive
 from tinygrad_ann.engine.random import generator, using_generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Value, as_constant, without_drift
-from tinygrad_ann.ops.shapes import astype
+from tinygrad_ann.ops.shapes import _astype
 from tinygrad_ann.optim.clipping import clip_factor
 
-_ASTYPE: Primitive = astype(Tensor(0.0, requires_grad=True), np.float32).op
+_ASTYPE: Primitive = _astype.op  # type: ignore[attr-defined]
 
 
 @dataclass(eq=False)
@@ -152,7 +152,7 @@ class _Builder:
             return self._known[known_as]
         before = generator().bit_generator.state
         samples = [arg.sample for arg in args]
-        result = op.forward(samples, **options) if op.variadic else op.forward(*samples, **options)
+        result = op.evaluate(samples, options)
         node = Node(np.asarray(result)[()], op, args, options, section=self.section)
         node.opaque = generator().bit_generator.state != before
         if node.opaque or (simpler := _simplified(node)) is node:

@@ -16,13 +16,12 @@ from tinygrad_ann.engine.backward import ignore_unused
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Value, has_nan
 from tinygrad_ann.optim import Optimizer
 
-INFIX = {
+# The pointwise operations that Python writes with a sign, and that a compiled loop can too.
+OPERATORS = {
     "add": "+",
     "subtract": "-",
     "multiply": "*",
     "divide": "/",
-    "power": "**",
-    "matmul": "@",
     "less": "<",
     "less_equal": "<=",
     "greater": ">",
@@ -30,6 +29,7 @@ INFIX = {
     "equal": "==",
     "not_equal": "!=",
 }
+INFIX = {**OPERATORS, "power": "**", "matmul": "@"}
 LONGEST_INLINE = 60
 
 
@@ -69,9 +69,7 @@ def plain_call(node: Node) -> Callable[..., Value]:
     op, options, shape, dtype = node.op, node.options, node.sample.shape, node.sample.dtype
 
     def call(*values: Value) -> Value:
-        result = (
-            op.forward(list(values), **options) if op.variadic else op.forward(*values, **options)
-        )
+        result = op.evaluate(values, options)
         if np.shape(result) != shape:
             raise ValueError(
                 f"{op} returned shape {np.shape(result)}, and {shape} before. An operation whose "

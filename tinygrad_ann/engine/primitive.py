@@ -63,6 +63,12 @@ class Primitive:
     def __repr__(self) -> str:
         return self.name
 
+    def evaluate(self, values: Sequence[Value], options: dict[str, Any]) -> Value:
+        """`forward` of these values, with nothing converted or recorded."""
+        if self.variadic:
+            return self.forward(list(values), **options)
+        return self.forward(*values, **options)
+
 
 def primitive(
     name: str,

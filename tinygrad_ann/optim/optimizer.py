@@ -30,9 +30,12 @@ from tinygrad_ann.optim.settings import (
 FLUSH_EVERY = 64
 
 
-def negligible(dtype: np.dtype[Any]) -> float:
-    """The size below which an optimiser's state is rounded to zero."""
-    return min(float(np.finfo(dtype).tiny) * 1e8, 1e-30)
+def flush(w: Value, state: Iterable[Value]) -> Value:
+    """Zero the `state` that is nearly subnormal, in place, and return `w` without subnormals."""
+    tiny = np.finfo(w.dtype).tiny
+    for array in state:
+        array *= np.abs(array) >= min(float(tiny) * 1e8, 1e-30)
+    return w * (np.abs(w) >= tiny)  # as weight decay leaves it
 
 
 class Optimizer:
@@ -131,11 +134,7 @@ class Optimizer:
         if not all(map(is_, state, result[1:])):
             for array, value in zip(state, list(map(np.array, result[1:]))):
                 array[...] = value
-        if step % FLUSH_EVERY == 0:
-            for array in state:
-                array *= np.abs(array) >= negligible(array.dtype)
-            new = new * (np.abs(new) >= np.finfo(new.dtype).tiny)  # as weight decay leaves it
-        return new
+        return flush(new, state) if step % FLUSH_EVERY == 0 else new
 
     def _evaluate(self, closure: Callable[[], Tensor]) -> Tensor:
         """The closure's loss, with fresh gradients, whether or not it calls `backward` itself."""

@@ -135,9 +135,8 @@ class Evidence:
             if node.op and node not in values and any(changed):
                 choices = zip(node._inputs, node._seen, changed)
                 inputs = [values[x] if is_new else seen for x, seen, is_new in choices]
-                arguments = [inputs] if node.op.variadic else inputs
                 try:
-                    values[node] = node.op.forward(*arguments, **node._options)
+                    values[node] = node.op.evaluate(inputs, node._options)
                 except ValueError:  # an operation refuses the zeros, so they are no improvement
                     return np.inf
         return float(np.sum(values[self.loss]))

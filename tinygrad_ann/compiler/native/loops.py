@@ -13,6 +13,7 @@ from tinygrad_ann.compiler.native.fusion import Group, accesses, repeats
 from tinygrad_ann.compiler.native.symbols import Buffer, Statement, Symbol
 from tinygrad_ann.compiler.native.tasks import WORTH_SHARING, Task, address, kernel_source, shares
 from tinygrad_ann.compiler.native.tiles import HAS_MASKS
+from tinygrad_ann.compiler.python import OPERATORS
 from tinygrad_ann.engine.values import CACHE_LINE
 
 Axis: TypeAlias = tuple[int, tuple[int, ...]]
@@ -22,21 +23,7 @@ TYPES = {
     **{name: name for name in ("float32", "float64")},
     **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
-_OPERATORS = {
-    "add": "+",
-    "subtract": "-",
-    "multiply": "*",
-    "divide": "/",
-    "equal": "==",
-    "not_equal": "!=",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "bitwise_and": "&",
-    "bitwise_or": "|",
-    "bitwise_xor": "^",
-}
+_OPERATORS = {**OPERATORS, "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 # How each function is written, for those that compile to vector instructions.
 _FORMS = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in _OPERATORS.items()},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from tinygrad_ann.compiler.native.weights import Weights
 from tinygrad_ann.compiler.python import plain_call
 from tinygrad_ann.engine.values import PYTHON_NUMBERS
 from tinygrad_ann.ops.indexing import ARRAY
-from tinygrad_ann.optim.optimizer import negligible
+from tinygrad_ann.optim.optimizer import flush
 
 # An input of more bytes than this is read where it lies. A smaller one is quicker to copy.
 LARGE_INPUT = 2**15
@@ -72,11 +73,10 @@ class Lowered:
             for constant in constants:
                 constant.weak = True
             new_w, *new_state = optimizer.update(w, g, *state, *constants)
-            written = {statement.out.buffer for statement in script.statements}
-            w[...] = new_w * (abs(new_w) >= np.finfo(w.dtype).tiny)
             for old, new in zip(state, new_state):
-                if new is not old or old.buffer in written:
-                    old[...] = new * (abs(new) >= negligible(new.dtype))
+                old[...] = new
+            written = {statement.out.buffer for statement in script.statements}
+            w[...] = flush(new_w, [array for array in state if array.buffer in written])
             self.parameters[i] = [w, *state]
 
     def _value(self, node: Node) -> Any:
@@ -130,10 +130,8 @@ class Lowered:
         assert node.op is not None
         if node.opaque:
             raise Unsupported(node.op.name)
-        forward: Any = _BY_HAND.get(node.op.name, node.op.forward)
-        result = (
-            forward(args, **node.options) if node.op.variadic else forward(*args, **node.options)
-        )
+        op = replace(node.op, forward=_BY_HAND.get(node.op.name, node.op.forward))
+        result = op.evaluate(args, node.options)
         if not isinstance(result, Symbol):  # the result depends only on shapes
             result = self.script.constant(result)
         if result.shape != node.sample.shape:
