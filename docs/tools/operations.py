@@ -17,7 +17,7 @@ FAMILIES = {
     "Comparisons and masks": ["logic"],
     "Reductions": ["reductions"],
     "Shapes": ["shapes"],
-    "Selecting, shifting and sorting": ["arranging", "sorting"],
+    "Selecting, shifting and sorting": ["take_repeat_pad", "sorting"],
     "Linear algebra": ["linalg", "einstein", "matrices"],
     "Written with other operations": ["composed"],
 }

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import tinygrad_ann as tg
 from tinygrad_ann import data, nn, optim
-from tinygrad_ann.training import conditions
+from tinygrad_ann.training import blas_threads
 
 X = np.random.default_rng(0).normal(size=(23, 3))
 Y = (X[:, 0] > X[:, 1]).astype(int)
@@ -355,29 +355,29 @@ def test_early_stopping_restores_the_best_weights(options, epochs_run, best):
     assert_same(model.state_dict(), states[best])
 
 
-def blas_threads():
+def thread_counts():
     return {p["filepath"]: p["num_threads"] for p in threadpool_info() if "numpy" in p["filepath"]}
 
 
 @pytest.fixture
 def two_threads():
     with threadpool_limits(2, "blas"):
-        if set(blas_threads().values()) != {2}:
+        if set(thread_counts().values()) != {2}:
             pytest.skip("this BLAS does not let its threads be set")
-        yield lambda: max(blas_threads().values())
+        yield lambda: max(thread_counts().values())
 
 
 def test_only_large_products_get_several_threads(two_threads, monkeypatch):
     during = []
     train(callback=lambda _: during.append(two_threads()), epochs=1)
     assert two_threads() == 2
-    monkeypatch.setattr(conditions, "WORTH_THREADS", 5 * 3 * 8)
+    monkeypatch.setattr(blas_threads, "WORTH_THREADS", 5 * 3 * 8)
     train(callback=lambda _: during.append(two_threads()), epochs=1)
     assert during == [1, 2]
 
 
 def test_runs_that_overlap_restore_the_threads():
-    before = blas_threads()
+    before = thread_counts()
     first_in, second_in = threading.Event(), threading.Event()
 
     def first_waits(_):
@@ -392,7 +392,7 @@ def test_runs_that_overlap_restore_the_threads():
         first = pool.submit(train, callback=first_waits)
         first_in.wait(20)
         train(callback=second_waits)
-    assert blas_threads() == before
+    assert thread_counts() == before
 
 
 def test_ctrl_c_at_any_moment_leaves_the_model_at_the_end_of_a_step():

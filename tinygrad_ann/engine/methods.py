@@ -12,7 +12,7 @@ from tinygrad_ann.engine.mode import is_recording
 from tinygrad_ann.engine.primitive import Operation, is_tensor, value_of
 from tinygrad_ann.engine.shortcuts import binary
 from tinygrad_ann.engine.values import Operand
-from tinygrad_ann.ops import dispatch, habits
+from tinygrad_ann.ops import dispatch, pytorch_hints
 from tinygrad_ann.ops.indexing import getitem, plain_index
 
 if TYPE_CHECKING:
@@ -186,7 +186,7 @@ class Methods:
         result: Tensor = ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
         return result
 
-    @habits.explains_keywords
+    @pytorch_hints.explains_keywords
     def repeat(self, repeats: Any, *more: int, axis: int | None = None) -> Tensor:
         """Repeat each element, as NumPy does. To repeat the whole tensor, use `tg.tile`."""
         if more:
@@ -197,7 +197,7 @@ class Methods:
         result: Tensor = ops.repeat(self, repeats, axis)
         return result
 
-    @habits.explains_keywords
+    @pytorch_hints.explains_keywords
     def norm(self, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
         """The Euclidean length, or the norm of order `ord` of each vector along `axis`."""
         if ord not in (None, "fro") and axis is None and self.ndim > 1:
@@ -231,7 +231,7 @@ class Methods:
     @property
     def size(self: Any) -> int:
         """The number of elements."""
-        return habits.Size(math.prod(self.shape))
+        return pytorch_hints.Size(math.prod(self.shape))
 
     def __len__(self: Any) -> int:
         if not self.shape:
@@ -279,5 +279,5 @@ class Methods:
         return format(value_of(self), spec) if spec else str(self)
 
 
-for _name in habits.ATTRIBUTES:
-    setattr(Methods, _name, habits.Missing(_name))
+for _name in pytorch_hints.ATTRIBUTES:
+    setattr(Methods, _name, pytorch_hints.Missing(_name))

@@ -20,7 +20,7 @@ from tinygrad_ann.engine.methods import Methods
 from tinygrad_ann.engine.mode import MODE, Scope
 from tinygrad_ann.engine.primitive import Primitive, detach, inputs_as_seen, value_of
 from tinygrad_ann.engine.values import Array, Operand, Shape, Value, as_value, fitted
-from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.pytorch_hints import explains_keywords
 
 _clock = count(1)
 _taking_back = Lock()

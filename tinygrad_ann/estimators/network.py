@@ -23,8 +23,8 @@ from tinygrad_ann.engine.mode import no_grad
 from tinygrad_ann.engine.random import using_generator
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.estimators.objective import penalised, weighted, with_weights
-from tinygrad_ann.training.conditions import training_mode
 from tinygrad_ann.training.history import History
+from tinygrad_ann.training.modes import training_mode
 from tinygrad_ann.training.samples import Samples
 
 _ACTIVATIONS = {"identity": None, "logistic": "sigmoid"}  # where scikit-learn's names differ

@@ -29,7 +29,6 @@ from tinygrad_ann.nn.convolution import (
 from tinygrad_ann.nn.dense import MLP, Layer, Linear, Neuron
 from tinygrad_ann.nn.dropout import Dropout
 from tinygrad_ann.nn.embedding import Embedding
-from tinygrad_ann.nn.habits import explain as _explain
 from tinygrad_ann.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -43,6 +42,7 @@ from tinygrad_ann.nn.module import Buffer, Module, Parameter
 from tinygrad_ann.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from tinygrad_ann.nn.overview import summary
 from tinygrad_ann.nn.penalties import l1_penalty, l2_penalty
+from tinygrad_ann.nn.pytorch_hints import explain as _explain
 from tinygrad_ann.nn.recurrent import GRU, LSTM, RNN
 from tinygrad_ann.nn.sequential import Sequential
 

@@ -13,7 +13,7 @@ import numpy as np
 from tinygrad_ann.engine.primitive import Operation, Refusal, is_tensor, primitive
 from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.nn import arguments
-from tinygrad_ann.ops import quick
+from tinygrad_ann.ops import faster_numpy
 from tinygrad_ann.ops.shapes import astype, reshape
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -106,7 +106,7 @@ def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None =
 
 
 def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
-    if quick.is_between(target, -1, classes) and target.dtype.kind != "f":
+    if faster_numpy.is_between(target, -1, classes) and target.dtype.kind != "f":
         return target.astype(np.int32)
     wrong = (target < 0) | (target >= classes)
     if target.dtype.kind == "f":

@@ -28,7 +28,7 @@ from tinygrad_ann.nn.loss_inputs import (
     lines_up,
     matched,
 )
-from tinygrad_ann.ops import log_softmax, quick, relu, sigmoid, softmax, where
+from tinygrad_ann.ops import faster_numpy, log_softmax, relu, sigmoid, softmax, where
 from tinygrad_ann.ops.activations import logits_of
 from tinygrad_ann.ops.indexing import getitem
 from tinygrad_ann.ops.reductions import axes_of
@@ -115,12 +115,12 @@ def _pick(scores: Value, labels: Value) -> Value:
 
 def _cross_entropy_forward(z: Value, labels: Value, reduction: Reduction = "mean") -> Value:
     rows, columns = z.reshape(-1, z.shape[-1]), labels.reshape(-1)
-    if quick.is_moderate(rows):
+    if faster_numpy.is_moderate(rows):
         powers = np.exp(rows)
-        losses = np.log(quick.total(powers, 1)[:, 0] / _pick(powers, columns))
+        losses = np.log(faster_numpy.total(powers, 1)[:, 0] / _pick(powers, columns))
     else:
-        shifted = rows - quick.largest(rows, 1)
-        losses = np.log(quick.total(np.exp(shifted), 1)[:, 0]) - _pick(shifted, columns)
+        shifted = rows - faster_numpy.largest(rows, 1)
+        losses = np.log(faster_numpy.total(np.exp(shifted), 1)[:, 0]) - _pick(shifted, columns)
     if reduction == "none":
         return losses.reshape(labels.shape)
     total = np.add.reduce(losses, 0)

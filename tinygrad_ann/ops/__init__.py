@@ -3,7 +3,6 @@
 # ruff: noqa: F403, F405
 from tinygrad_ann.ops.activations import *
 from tinygrad_ann.ops.arithmetic import *
-from tinygrad_ann.ops.arranging import *
 from tinygrad_ann.ops.composed import *
 from tinygrad_ann.ops.einstein import *
 from tinygrad_ann.ops.elementary import *
@@ -13,6 +12,7 @@ from tinygrad_ann.ops.matrices import *
 from tinygrad_ann.ops.reductions import *
 from tinygrad_ann.ops.shapes import *
 from tinygrad_ann.ops.sorting import *
+from tinygrad_ann.ops.take_repeat_pad import *
 
 # fmt: off
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
     "astype", "copy", "reshape", "ravel", "flatten", "squeeze", "expand_dims", "atleast_1d",
     "atleast_2d", "transpose", "swapaxes", "matrix_transpose", "moveaxis", "broadcast_to", "stack",
     "concatenate", "append", "hstack", "vstack", "column_stack", "split", "array_split",
-    # arranging and sorting
+    # take_repeat_pad and sorting
     "take", "take_along_axis", "diagonal", "diag", "tril", "triu", "flip", "roll", "diff", "tile",
     "repeat", "pad", "sort", "argsort",
     # linalg, einstein and matrices

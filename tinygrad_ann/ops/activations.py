@@ -10,9 +10,16 @@ from tinygrad_ann.engine.primitive import Operation, as_seen, is_tensor, primiti
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.ops.arithmetic import clip, exp, minimum, multiply, where
 from tinygrad_ann.ops.elementary import expm1
+from tinygrad_ann.ops.faster_numpy import (
+    is_moderate,
+    largest,
+    negative_part,
+    positive_part,
+    select,
+    total,
+)
 from tinygrad_ann.ops.gaussian import normal_cdf
-from tinygrad_ann.ops.habits import explains_keywords
-from tinygrad_ann.ops.quick import is_moderate, largest, negative_part, positive_part, select, total
+from tinygrad_ann.ops.pytorch_hints import explains_keywords
 from tinygrad_ann.ops.reductions import Axis, add_up, aligned, floating
 
 

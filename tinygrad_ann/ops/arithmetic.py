@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand
-from tinygrad_ann.ops import quick
+from tinygrad_ann.ops import faster_numpy
 
 add: Operation = primitive("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, doc="a + b.")
 subtract: Operation = primitive(
@@ -64,7 +64,7 @@ power: Operation = primitive(
 
 where: Operation = primitive(
     "where",
-    quick.select,
+    faster_numpy.select,
     None,
     lambda g, y, condition, a, b: where(condition, g, 0),
     lambda g, y, condition, a, b: where(condition, 0, g),

@@ -10,12 +10,12 @@ import numpy as np
 from tinygrad_ann.engine.primitive import shape_of
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.ops.arithmetic import multiply
-from tinygrad_ann.ops.arranging import flip, take
-from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.linalg import matmul
 from tinygrad_ann.ops.matrices import inv
+from tinygrad_ann.ops.pytorch_hints import explains_keywords
 from tinygrad_ann.ops.reductions import mean, sum
 from tinygrad_ann.ops.shapes import copy, moveaxis, reshape, side_by_side
+from tinygrad_ann.ops.take_repeat_pad import flip, take
 
 
 def fliplr(x: Operand) -> Operand:

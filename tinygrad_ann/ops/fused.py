@@ -7,14 +7,14 @@ import numpy as np
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.values import Array, Operand, Shape
-from tinygrad_ann.ops import quick
+from tinygrad_ann.ops import faster_numpy
 from tinygrad_ann.ops.reductions import count
 from tinygrad_ann.ops.shapes import broadcast_to, sum_to
 
 
 def _average(x: Array, axes: Shape) -> Array:
     """The mean over `axes`, which stay."""
-    mean: Array = quick.total(x, axes) / count(x, axes)
+    mean: Array = faster_numpy.total(x, axes) / count(x, axes)
     return mean
 
 
@@ -93,7 +93,7 @@ masked_softmax: Operation = primitive(
 
 
 def _row_numbers(indices: Array, rows: int) -> Array:
-    if quick.is_between(indices, -1, rows) and indices.dtype.kind != "f":
+    if faster_numpy.is_between(indices, -1, rows) and indices.dtype.kind != "f":
         return indices.astype(np.intp)
     right = (indices >= 0) & (indices < rows)
     if indices.dtype.kind == "f":

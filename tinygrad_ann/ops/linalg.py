@@ -11,8 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.ops.arithmetic import multiply
-from tinygrad_ann.ops.arranging import diagonal
 from tinygrad_ann.ops.shapes import ravel, reshape, side_by_side, sum_to, transpose
+from tinygrad_ann.ops.take_repeat_pad import diagonal
 
 
 def _matmul_by_left(g: Operand, y: Operand, a: Operand, b: Operand) -> Operand:

@@ -13,13 +13,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.ops.arithmetic import abs, multiply, sign, where
-from tinygrad_ann.ops.arranging import on_one_axis
 from tinygrad_ann.ops.elementary import nonzero_divisor
-from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.faster_numpy import WIDE_FLOATS
 from tinygrad_ann.ops.indexing import along, getitem
-from tinygrad_ann.ops.quick import WIDE_FLOATS
+from tinygrad_ann.ops.pytorch_hints import explains_keywords
 from tinygrad_ann.ops.shapes import concatenate, moveaxis, reshape, spread
 from tinygrad_ann.ops.sorting import sort
+from tinygrad_ann.ops.take_repeat_pad import on_one_axis
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 # What np.sum comes down to, and three times quicker to call.

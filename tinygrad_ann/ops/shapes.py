@@ -13,9 +13,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, shape_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value
-from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.faster_numpy import column_sums
 from tinygrad_ann.ops.indexing import along, getitem
-from tinygrad_ann.ops.quick import column_sums
+from tinygrad_ann.ops.pytorch_hints import explains_keywords
 
 Axes: TypeAlias = int | Sequence[int]
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Operand, Value
-from tinygrad_ann.ops.arranging import line_by_line, on_one_axis
-from tinygrad_ann.ops.habits import explains_keywords
+from tinygrad_ann.ops.pytorch_hints import explains_keywords
+from tinygrad_ann.ops.take_repeat_pad import line_by_line, on_one_axis
 
 
 def _mean_over_ties(g: Value, ordered: Value, axis: int) -> Value:

@@ -13,12 +13,9 @@ from tinygrad_ann.engine.primitive import constant, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Operand
 from tinygrad_ann.ops.activations import logits_of
-from tinygrad_ann.training.conditions import (
-    Model,
-    evaluation_mode,
-    held_interrupts,
-    suitable_threads,
-)
+from tinygrad_ann.training.blas_threads import suitable_threads
+from tinygrad_ann.training.interrupts import held_interrupts
+from tinygrad_ann.training.modes import Model, evaluation_mode
 from tinygrad_ann.training.samples import Samples, as_samples, labelled, positive_integer
 
 Loss: TypeAlias = Callable[[Any, Any], Any]

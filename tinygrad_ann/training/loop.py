@@ -14,10 +14,12 @@ from tinygrad_ann.engine.mode import using
 from tinygrad_ann.nn import Module
 from tinygrad_ann.optim import LBFGS, Adam, Optimizer, Schedule
 from tinygrad_ann.training.archive import FilePath
+from tinygrad_ann.training.blas_threads import suitable_threads
 from tinygrad_ann.training.compiled import CompiledTrainer
-from tinygrad_ann.training.conditions import Model, held_interrupts, suitable_threads, training_mode
 from tinygrad_ann.training.evaluation import Loss, Validator
 from tinygrad_ann.training.history import History, Progress, progress_bar
+from tinygrad_ann.training.interrupts import held_interrupts
+from tinygrad_ann.training.modes import Model, training_mode
 from tinygrad_ann.training.resuming import Checkpoint
 from tinygrad_ann.training.samples import Samples, labelled, positive_integer
 from tinygrad_ann.training.trainer import Trainer, Transform

@@ -9,7 +9,7 @@ from tinygrad_ann.nn import Module
 from tinygrad_ann.optim import Optimizer
 from tinygrad_ann.training import archive
 from tinygrad_ann.training.archive import Archive, FilePath
-from tinygrad_ann.training.conditions import held_interrupts
+from tinygrad_ann.training.interrupts import held_interrupts
 
 
 def save(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> None:

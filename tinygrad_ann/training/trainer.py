@@ -18,8 +18,8 @@ from tinygrad_ann.engine.values import Array, as_array
 from tinygrad_ann.nn import Module
 from tinygrad_ann.nn.normalization import BatchNorm
 from tinygrad_ann.optim import LBFGS, Optimizer, Schedule
-from tinygrad_ann.training.conditions import Model, modules_of
 from tinygrad_ann.training.evaluation import Loss
+from tinygrad_ann.training.modes import Model, modules_of
 from tinygrad_ann.training.samples import Samples
 
 Transform: TypeAlias = Callable[[Array, Array, "np.random.Generator"], tuple[Any, Any]]

@@ -12,9 +12,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.ops.arithmetic import subtract, where
-from tinygrad_ann.ops.habits import explains_keywords
 from tinygrad_ann.ops.indexing import ARRAY, Key, Piece, along, assemble, getitem
 from tinygrad_ann.ops.logic import not_equal
+from tinygrad_ann.ops.pytorch_hints import explains_keywords
 from tinygrad_ann.ops.shapes import (
     Axes,
     as_tuple,

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tinygrad_ann as tg
 from tinygrad_ann import nn
 from tinygrad_ann.engine.values import has_nan
-from tinygrad_ann.ops import quick
+from tinygrad_ann.ops import faster_numpy
 
 FLOATS = [np.float32, np.float64]
 
@@ -22,7 +22,7 @@ def test_select_gives_the_same_bits_as_where(dtype):
     others = b, 0, -0.0, 1, -np.inf, True, b[0], np.float64(2), b.astype(np.float16), b.T.copy().T
     for other in others:
         for arguments in (mask, a, other), (mask, other, a), (mask[None], a, other):
-            expected, actual = np.where(*arguments), quick.select(*arguments)
+            expected, actual = np.where(*arguments), faster_numpy.select(*arguments)
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
             assert actual.tobytes() == expected.tobytes()
 
@@ -33,7 +33,7 @@ def test_total_equals_the_sum_over_any_axes(shape):
         leading = tuple(range(x.ndim - 1))
         for axes in None, 0, -1, x.ndim - 1, (x.ndim - 1,), leading:
             expected = x.sum(axes, keepdims=True)
-            assert_allclose(quick.total(x, axes), expected, atol=1e-10, strict=True)
+            assert_allclose(faster_numpy.total(x, axes), expected, atol=1e-10, strict=True)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -1,0 +1,63 @@
+"""Put a model in training or evaluation mode, and put it back afterwards."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from tinygrad_ann.nn import Module
+
+# A Module, or any function of a batch.
+Model: TypeAlias = Callable[..., Any]
+
+
+def modules_of(model: Model) -> list[Module]:
+    """The model and every module inside it. A plain function has none."""
+    return [module for _, module in model.named_modules()] if isinstance(model, Module) else []
+
+
+def _switch(model: Model, training: bool) -> Callable[[], None]:
+    """Set the mode, and return a function that gives each module back the one that it had."""
+    before = [(module, module.training) for module in modules_of(model)]
+    # In a model that is already training, a part in evaluation mode was frozen on purpose.
+    if isinstance(model, Module) and not (training and model.training):
+        model.train(training)
+
+    def undo() -> None:
+        for module, mode in before:
+            module.training = mode
+
+    return undo
+
+
+@contextmanager
+def training_mode(model: Model) -> Iterator[None]:
+    """Switch dropout and batch statistics on for the length of a `with` block."""
+    undo = _switch(model, True)
+    try:
+        yield
+    finally:
+        undo()
+
+
+@contextmanager
+def evaluation_mode(model: Model) -> Iterator[None]:
+    """Switch them off. If threads share the model, they stay off until the last has finished."""
+    with _switching:
+        users, undo = _evaluated.get(id(model)) or (0, _switch(model, False))
+        _evaluated[id(model)] = users + 1, undo
+    try:
+        yield
+    finally:
+        with _switching:
+            users, undo = _evaluated.pop(id(model))
+            if users > 1:
+                _evaluated[id(model)] = users - 1, undo
+            else:
+                undo()
+
+
+_switching = threading.Lock()
+_evaluated: dict[int, tuple[int, Callable[[], None]]] = {}
