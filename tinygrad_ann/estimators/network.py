@@ -31,7 +31,7 @@ _ACTIVATIONS = {"identity": None, "logistic": "sigmoid"}  # where scikit-learn's
 _CHOICES = {
     "solver": ("adam", "sgd", "lbfgs"),
     "learning_rate": ("constant", "invscaling", "adaptive"),
-    "compile": (False, True, *get_args(Backend)),
+    "compile": (None, False, True, *get_args(Backend)),
 }
 _CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False}  # Samples finds NaN sooner
 _AUTO_BATCH_SIZE = 200
@@ -85,7 +85,7 @@ class Network(BaseEstimator):  # type: ignore[misc]
     epsilon: float = 1e-8
     n_iter_no_change: int = 10
     max_fun: int = 15000
-    compile: Any = False
+    compile: Any = None
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None

@@ -1,6 +1,6 @@
 """Add sample weights and scikit-learn's `alpha` to any loss.
 
-The results are partials, not closures, so that `fit` can see whether a loss is the library's own.
+The results are partials, not closures, so that `fit` can see whether a loss is pure.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Array, Operand, Shape
 from tinygrad_ann.nn import Layer, Sequential
 from tinygrad_ann.nn.penalties import sum_of_squares
@@ -28,6 +29,7 @@ def weighted(loss: Callable[..., Operand], targets: Array) -> Callable[..., Oper
     return partial(_weighted, loss, targets.shape[1:], targets.dtype)
 
 
+@pure
 def _weighted(
     loss: Callable[..., Operand], shape: Shape, dtype: Any, output: Operand, columns: Operand
 ) -> Operand:
@@ -44,6 +46,7 @@ def penalised(
     return partial(_penalised, loss, model, weights, strength) if strength else loss
 
 
+@pure
 def _penalised(
     loss: Callable[..., Operand],
     model: Sequential,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.nn.module import Module
 
@@ -34,6 +35,7 @@ def resolve(activation: Activation) -> Function | None:
     return function
 
 
+@pure
 class Identity(Module):
     """x itself: a stand-in for a layer that is left out."""
 
@@ -41,6 +43,7 @@ class Identity(Module):
         return x
 
 
+@pure
 class ReLU(Module):
     """max(x, 0)."""
 
@@ -48,6 +51,7 @@ class ReLU(Module):
         return ops.relu(x)
 
 
+@pure
 class Tanh(Module):
     """The hyperbolic tangent."""
 
@@ -55,6 +59,7 @@ class Tanh(Module):
         return ops.tanh(x)
 
 
+@pure
 class Sigmoid(Module):
     """1 / (1 + e⁻ˣ)."""
 
@@ -62,6 +67,7 @@ class Sigmoid(Module):
         return ops.sigmoid(x)
 
 
+@pure
 class Softplus(Module):
     """log(1 + eˣ)."""
 
@@ -69,6 +75,7 @@ class Softplus(Module):
         return ops.softplus(x)
 
 
+@pure
 class RBF(Module):
     """The radial basis function exp(−γx²)."""
 
@@ -79,6 +86,7 @@ class RBF(Module):
         return ops.rbf(x, self.gamma)
 
 
+@pure
 class LeakyReLU(Module):
     """x where it is positive, and `negative_slope`·x elsewhere."""
 
@@ -89,6 +97,7 @@ class LeakyReLU(Module):
         return ops.leaky_relu(x, self.negative_slope)
 
 
+@pure
 class ELU(Module):
     """x where it is positive, and α(eˣ − 1) elsewhere."""
 
@@ -99,6 +108,7 @@ class ELU(Module):
         return ops.elu(x, self.alpha)
 
 
+@pure
 class GELU(Module):
     """x·Φ(x), where Φ is the standard normal distribution function, or its "tanh" approximation."""
 
@@ -109,6 +119,7 @@ class GELU(Module):
         return ops.gelu(x, self.approximate)
 
 
+@pure
 class SiLU(Module):
     """x·sigmoid(x)."""
 
@@ -116,6 +127,7 @@ class SiLU(Module):
         return ops.silu(x)
 
 
+@pure
 class Softmax(Module):
     """Probabilities in proportion to eˣ, along axis `dim`."""
 
@@ -126,6 +138,7 @@ class Softmax(Module):
         return ops.softmax(x, self.dim)
 
 
+@pure
 class LogSoftmax(Module):
     """The logarithm of the softmax along axis `dim`."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.values import Operand, Shape
 from tinygrad_ann.nn.arguments import as_operand, count, fraction, in_dtype, only_batch_first
@@ -17,6 +18,7 @@ from tinygrad_ann.nn.module import Module
 from tinygrad_ann.ops.fused import masked_softmax
 
 
+@pure
 class MultiheadAttention(Module):
     """softmax(QKᵀ/√d)·V in each of `num_heads` heads of width d, joined and projected.
 

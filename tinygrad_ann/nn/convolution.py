@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import Operation
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.nn import init
 from tinygrad_ann.nn.arguments import as_floats, as_operand, count, in_dtype, per_axis
@@ -18,6 +19,7 @@ from tinygrad_ann.ops.conv import Window, avg_pool, conv, conv_with_bias, max_po
 Size: TypeAlias = int | tuple[int, ...]
 
 
+@pure
 class Sliding(Module):
     """What convolution and pooling share: a window that moves along the last `axes` axes."""
 
@@ -70,6 +72,7 @@ class Sliding(Module):
         return ops.reshape(y, y.shape[2 - len(leading) : 2] + y.shape[-self.axes :])
 
 
+@pure
 class Conv(Sliding):
     """A convolution along any number of `axes`."""
 
@@ -102,6 +105,7 @@ class Conv(Sliding):
         return self._slide(conv_with_bias, x, kernel, self.bias)
 
 
+@pure
 class Conv1d(Conv):
     """y[n, o, i] = bias[o] + Σ weight[o, c, k] · x[n, c, i·stride + k·dilation], over c and k.
 
@@ -111,6 +115,7 @@ class Conv1d(Conv):
     axes = 1
 
 
+@pure
 class Conv2d(Conv):
     """Slides `out_channels` kernels over images. `weight` has shape (out, in, height, width).
 
@@ -120,6 +125,7 @@ class Conv2d(Conv):
     axes = 2
 
 
+@pure
 class Pool(Sliding):
     """Reduces each window to one number, channel by channel."""
 
@@ -143,6 +149,7 @@ class Pool(Sliding):
         return self._slide(operation, x)
 
 
+@pure
 class MaxPool(Pool):
     """Max pooling along any number of `axes`."""
 
@@ -155,6 +162,7 @@ class MaxPool(Pool):
         return self._pool(max_pool, ops.max, x)
 
 
+@pure
 class AvgPool(Pool):
     """Average pooling along any number of `axes`."""
 
@@ -165,30 +173,35 @@ class AvgPool(Pool):
         return self._pool(avg_pool, ops.mean, x)
 
 
+@pure
 class MaxPool1d(MaxPool):
     """The largest value in each window of a signal. `stride` defaults to `kernel_size`."""
 
     axes = 1
 
 
+@pure
 class MaxPool2d(MaxPool):
     """The largest value in each window of an image. `stride` defaults to `kernel_size`."""
 
     axes = 2
 
 
+@pure
 class AvgPool1d(AvgPool):
     """The mean of each window of a signal. `stride` defaults to `kernel_size`."""
 
     axes = 1
 
 
+@pure
 class AvgPool2d(AvgPool):
     """The mean of each window of an image. Padding counts as zeros."""
 
     axes = 2
 
 
+@pure
 class Flatten(Module):
     """Merges the axes from `start_dim` to `end_dim`: by default, all but the batch axis."""
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import is_tensor
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand
 from tinygrad_ann.nn import init
@@ -26,6 +27,7 @@ def _numbered(letter: str, number: int) -> str:
     return f"{letter}{number}".translate(_SUBSCRIPTS)
 
 
+@pure
 class Neuron(Module):
     """activation(w₁x₁ + … + wₙxₙ + b), with each weight, product and sum a scalar node.
 
@@ -73,6 +75,7 @@ class Neuron(Module):
         return list(x) if x.ndim == 1 else [x[..., i] for i in range(n_in)]
 
 
+@pure
 class Linear(Module):
     """`x @ weight + bias` over the last axis. `weight` has shape (in_features, out_features)."""
 
@@ -90,6 +93,7 @@ class Linear(Module):
         return _affine(self, x)
 
 
+@pure
 class Layer(Module):
     """A row of `n_out` neurons, computed at once as `activation(x @ weight + bias)`.
 
@@ -142,6 +146,7 @@ class LayerNeuron(Neuron):
         return self.activation(sums)[..., self.j]
 
 
+@pure
 class MLP(Sequential):
     """A multilayer perceptron: Layers of the given `sizes`, which start with the input's.
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.nn.arguments import as_floats, fraction
 from tinygrad_ann.nn.module import Module
 from tinygrad_ann.ops.fused import dropout_mask
 
 
+@pure
 class Dropout(Module):
     """Zeroes each element with probability `p`, and scales the rest by 1/(1 − p).
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.nn import init
@@ -13,6 +14,7 @@ from tinygrad_ann.nn.module import Module
 from tinygrad_ann.ops.fused import row_numbers
 
 
+@pure
 class Embedding(Module):
     """`weight[indices]`: a row of `embedding_dim` numbers for each index.
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import Operation, primitive
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.nn.loss_inputs import (
     Reduction,
@@ -76,18 +77,21 @@ _huber: Operation = primitive(
 )
 
 
+@pure
 def mse_loss(prediction: Operand, target: Operand, reduction: Reduction = "mean") -> Operand:
     """The squared error, (prediction − target)²."""
     p = as_prediction("mse_loss", prediction, reduction)
     return _reduce(_squared_error(p, matched("mse_loss", p, target)), reduction)
 
 
+@pure
 def l1_loss(prediction: Operand, target: Operand, reduction: Reduction = "mean") -> Operand:
     """The absolute error, |prediction − target|."""
     p = as_prediction("l1_loss", prediction, reduction)
     return _reduce(abs(p - matched("l1_loss", p, target)), reduction)
 
 
+@pure
 def huber_loss(
     prediction: Operand, target: Operand, reduction: Reduction = "mean", delta: float = 1.0
 ) -> Operand:
@@ -144,6 +148,7 @@ _cross_entropy: Operation = primitive(
 )
 
 
+@pure
 def cross_entropy(
     prediction: Operand,
     target: Operand,
@@ -223,6 +228,7 @@ def _class_logits(prediction: Operand) -> Operand:
     return z if axes_of(z, axis) == (z.ndim - 1,) else prediction
 
 
+@pure
 def hinge_loss(prediction: Operand, target: Operand, reduction: Reduction = "mean") -> Operand:
     """A support vector machine's loss, which is 0 once the right answer leads by a margin of 1.
 
@@ -269,6 +275,7 @@ _logistic_loss: Operation = primitive(
 )
 
 
+@pure
 def binary_cross_entropy(
     prediction: Operand,
     target: Operand,
@@ -290,6 +297,7 @@ def binary_cross_entropy(
     return _binary(name, _log_loss, check_probabilities(p), target, reduction, weight, pos_weight)
 
 
+@pure
 def binary_cross_entropy_with_logits(
     prediction: Operand,
     target: Operand,

@@ -10,6 +10,7 @@ from weakref import ref
 import numpy as np
 
 from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
 
@@ -41,6 +42,7 @@ class InputError(ValueError):
     problem = ""
 
 
+@pure
 class Module:
     """Subclass this, keep layers and parameters as attributes, and write `forward`.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.nn import init
 from tinygrad_ann.nn.arguments import as_floats, count, fraction, in_dtype
@@ -15,6 +16,7 @@ from tinygrad_ann.nn.module import Buffer, Module
 from tinygrad_ann.ops import fused
 
 
+@pure
 class BatchNorm(Module):
     """Batch normalisation of axis 1, for inputs with any of the `layouts`."""
 
@@ -80,6 +82,7 @@ class BatchNorm(Module):
         return fused.standardize(x, mean, variance, axes=axes, eps=self.eps)
 
 
+@pure
 class BatchNorm1d(BatchNorm):
     """(x − mean) / √(variance + eps) · weight + bias, for each feature across the batch.
 
@@ -90,12 +93,14 @@ class BatchNorm1d(BatchNorm):
     layouts = {2: "(batch, {})", 3: "(batch, {}, length)"}  # noqa: RUF012
 
 
+@pure
 class BatchNorm2d(BatchNorm):
     """As `BatchNorm1d`, for each channel of images, across the batch and all pixels."""
 
     layouts = {4: "(batch, {}, height, width)"}  # noqa: RUF012
 
 
+@pure
 class LayerNorm(Module):
     """(x − mean) / √(variance + eps) · weight + bias, over the last axes of each sample."""
 

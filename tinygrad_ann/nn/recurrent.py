@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Operand, Shape
 from tinygrad_ann.nn import init
 from tinygrad_ann.nn.arguments import count, fraction, in_dtype, only_batch_first
@@ -17,6 +18,7 @@ from tinygrad_ann.ops.fused_lstm import lstm
 WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
+@pure
 class Recurrent(Module):
     """Stacks layers and directions. A subclass says how one of them reads a sequence."""
 
@@ -120,6 +122,7 @@ class Recurrent(Module):
         return x, [ops.stack(parts) for parts in zip(*finals)]
 
 
+@pure
 class RNN(Recurrent):
     """h = tanh(x @ weight_ih + bias_ih + h @ weight_hh + bias_hh) at each step, or with relu.
 
@@ -150,6 +153,7 @@ class RNN(Recurrent):
         return (ops.tanh if self.nonlinearity == "tanh" else ops.relu)(from_input + from_state)
 
 
+@pure
 class GRU(Recurrent):
     """A gated recurrent unit: h = (1 − z)·n + z·h at each step. It is used like `RNN`.
 
@@ -167,6 +171,7 @@ class GRU(Recurrent):
         return candidate + update * (h - candidate)
 
 
+@pure
 class LSTM(Recurrent):
     """Long short-term memory: c = f·c + i·g and h = o·tanh(c) at each step.
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.nn.module import Module
 
 
+@pure
 class Sequential(Module):
     """Applies modules, or plain functions, in turn. Index, slice and iterate over it as a list."""
 

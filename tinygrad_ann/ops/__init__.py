@@ -1,6 +1,7 @@
 """The operations. Each is written once, with its derivative, and works on plain arrays too."""
 
 # ruff: noqa: F403, F405
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.ops.activations import *
 from tinygrad_ann.ops.arithmetic import *
 from tinygrad_ann.ops.composed import *
@@ -47,3 +48,7 @@ __all__ = [
     "average", "polyval", "cross", "kron", "multi_dot", "matrix_power", "fliplr", "flipud",
 ]
 # fmt: on
+
+# Each of these is mathematics and nothing else.
+for _name in __all__:
+    pure(globals()[_name])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 from tinygrad_ann.optim.optimizer import Optimizer
@@ -23,6 +24,7 @@ def _plus_multiple(x: Value, factor: Any, y: Value) -> Value:
     return total
 
 
+@pure
 class SGD(Optimizer):
     """Gradient descent: v ← momentum·v + g, then w ← w − lr·v.
 
@@ -87,6 +89,7 @@ class _Betas(BaseSetting[tuple[float, float]]):
         vars(adam)["betas"] = betas
 
 
+@pure
 class Adam(Optimizer):
     """Steps by the gradient's running mean m over its root mean square: w ← w − lr·m / (√v + eps).
 
@@ -142,6 +145,7 @@ class Adam(Optimizer):
         return new, gradient_sum, square_sum
 
 
+@pure
 class AdamW(Adam):
     """`Adam` whose weight decay bypasses the running means: each step takes lr·decay·w off."""
 
@@ -160,6 +164,7 @@ class AdamW(Adam):
         super().__init__(params, lr, betas, eps, weight_decay, max_grad_norm=max_grad_norm)
 
 
+@pure
 class RMSprop(Optimizer):
     """Divides the gradient by its recent size: v ← α·v + (1 − α)·g², w ← w − lr·g / (√v + eps).
 

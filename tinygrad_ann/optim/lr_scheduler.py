@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.optim.optimizer import Optimizer
 from tinygrad_ann.optim.settings import (
     LAYOUT_VERSION,
@@ -21,6 +22,7 @@ from tinygrad_ann.optim.settings import (
 )
 
 
+@pure
 class Schedule:
     """Sets an optimiser's learning rate. A subclass writes `rate`, and calls `__init__` last.
 
@@ -73,6 +75,7 @@ def _half_cosine(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
+@pure
 class StepLR(Schedule):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
@@ -86,6 +89,7 @@ class StepLR(Schedule):
         return self.base_lr * self.gamma ** (step // self.step_size)
 
 
+@pure
 class CosineAnnealingLR(Schedule):
     """Lowers the rate to `eta_min` along half a cosine, over `T_max` steps. Then it rises again."""
 
@@ -99,6 +103,7 @@ class CosineAnnealingLR(Schedule):
         return _half_cosine(self.base_lr, self.eta_min, step / self.T_max)
 
 
+@pure
 class OneCycleLR(Schedule):
     """Raises the rate to `max_lr` and then lowers it almost to 0, with one step for each batch.
 

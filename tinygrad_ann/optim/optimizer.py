@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann.engine.mode import using
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Value, fitted
 from tinygrad_ann.optim.blocks import LARGE, Block, in_slices, lay_out
@@ -38,6 +39,7 @@ def flush(w: Value, state: Iterable[Value]) -> Value:
     return w * (np.abs(w) >= tiny)  # as weight decay leaves it
 
 
+@pure
 class Optimizer:
     """Updates parameters from their gradients, by one formula.
 

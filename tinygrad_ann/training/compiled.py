@@ -8,17 +8,24 @@ from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-
 from tinygrad_ann.compiler.step import Backend, Step
 from tinygrad_ann.engine.primitive import constant
+from tinygrad_ann.engine.purity import is_pure
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.nn import Buffer, Module
+from tinygrad_ann.optim import LBFGS
 from tinygrad_ann.training.trainer import Trainer, batch_loss
 
 # How much runs between two returns to Python, for Ctrl-C and the progress bar.
 STRETCH = 2**31  # weights × rows
 LONGEST_STRETCH = 256  # steps
+
+
+def trainer_for(compile: bool | Backend | None, *job: Any, settled: bool) -> Trainer:
+    """The trainer that `fit`'s `compile=` asks for."""
+    if not compile or isinstance(job[2], LBFGS):
+        return Trainer(*job)
+    return CompiledTrainer(*job, backend=None if compile is True else compile, settled=settled)
 
 
 @dataclass
@@ -70,7 +77,7 @@ class CompiledTrainer(Trainer):
     def _repeater(self, example: Array) -> Callable[[Array], Array] | None:
         if not (self.inputs.packed and self.targets.packed) or self.transform is not None:
             return None
-        if not isinstance(self.model, Module) or not _is_the_librarys(self.model, self.loss):
+        if not isinstance(self.model, Module) or not is_pure(self.model, self.loss):
             return None
         x, y = constant(self.inputs.values), constant(self.targets.values)
         step = Step(lambda rows: self._step.loss_fn(x[rows], y[rows]), self.optimizer, self.backend)
@@ -79,24 +86,3 @@ class CompiledTrainer(Trainer):
         for buffer, value in buffers.items():  # looking at the model must not count as a step
             buffer.data = value
         return repeat
-
-
-def _is_the_librarys(*items: Any) -> bool:
-    """Whether calling these can run only the library's code, which does the same every time."""
-    seen, unvisited = {}, list(items)
-    while unvisited:
-        item = unvisited.pop()
-        if id(item) in seen or isinstance(item, np.ufunc):
-            continue
-        seen[id(item)] = item
-        if isinstance(item, (list, tuple, dict)):
-            unvisited += item.values() if isinstance(item, dict) else item
-        elif isinstance(item, partial):
-            unvisited += [item.func, item.args, item.keywords]
-        elif callable(item):
-            if not str(getattr(item, "__module__", "")).startswith("tinygrad_ann."):
-                return False
-            if not hasattr(item, "op"):  # what it holds may be a user's function
-                unvisited += [cell.cell_contents for cell in getattr(item, "__closure__", ()) or ()]
-                unvisited += vars(getattr(item, "__self__", item)).values()
-    return True

@@ -15,14 +15,14 @@ from tinygrad_ann.nn import Module
 from tinygrad_ann.optim import LBFGS, Adam, Optimizer, Schedule
 from tinygrad_ann.training.archive import FilePath
 from tinygrad_ann.training.blas_threads import suitable_threads
-from tinygrad_ann.training.compiled import CompiledTrainer
+from tinygrad_ann.training.compiled import trainer_for
 from tinygrad_ann.training.evaluation import Loss, Validator
 from tinygrad_ann.training.history import History, Progress, progress_bar
 from tinygrad_ann.training.interrupts import held_interrupts
 from tinygrad_ann.training.modes import Model, training_mode
 from tinygrad_ann.training.resuming import Checkpoint
 from tinygrad_ann.training.samples import Samples, labelled, positive_integer
-from tinygrad_ann.training.trainer import Trainer, Transform
+from tinygrad_ann.training.trainer import Transform
 
 
 def fit(
@@ -43,7 +43,7 @@ def fit(
     min_delta: float = 0.0,
     checkpoint: FilePath | None = None,
     progress: bool = True,
-    compile: bool | Backend = False,
+    compile: bool | Backend | None = None,
 ) -> History:
     """Train `model` so that `loss(model(x), y)` falls, and return the `History` of the epochs.
 
@@ -60,7 +60,8 @@ def fit(
     - `checkpoint`: a file that is saved after each epoch. If it exists, the run resumes from it,
       and `epochs` counts the epochs that it has already had.
     - `progress`: show a bar, in a terminal or a notebook.
-    - `compile`: run the steps as `tg.compile` would. It may also name the back end.
+    - `compile`: run the steps as `tg.compile` would. It may also name the back end. By default,
+      work that repays it is compiled if the `fast` extra is installed, and the history says so.
 
     Ctrl-C finishes the current step and then raises KeyboardInterrupt. A loss that is not finite
     raises FloatingPointError, with what `diagnose` finds.
@@ -76,11 +77,7 @@ def fit(
     if shuffle:
         inputs.ready_for_shuffling()
     job = (model, loss, optimizer, inputs, targets, batch_size, shuffle, schedule, transform)
-    if compile and not isinstance(optimizer, LBFGS):
-        backend = None if compile is True else compile
-        trainer: Trainer = CompiledTrainer(*job, backend=backend, settled=callback is None)
-    else:
-        trainer = Trainer(*job)
+    trainer = trainer_for(compile, *job, settled=callback is None)
     validator = None
     if validation is not None:
         validator = Validator(model, loss, _held_out(validation, inputs, targets), batch_size)
@@ -126,8 +123,7 @@ def fit(
 
         while not run.is_over(epochs, patience):
             check_interrupt()
-            history.lr.append(float(optimizer.lr))
-            history.loss.append(trainer.train(len(history.loss), after_batches))
+            trainer.train(history, after_batches)
             if validator is not None:
                 improved = run.note_validation(*validator(), min_delta)
                 if improved and patience is not None and isinstance(model, Module):

@@ -19,6 +19,7 @@ from tinygrad_ann.nn import Module
 from tinygrad_ann.nn.normalization import BatchNorm
 from tinygrad_ann.optim import LBFGS, Optimizer, Schedule
 from tinygrad_ann.training.evaluation import Loss
+from tinygrad_ann.training.history import History
 from tinygrad_ann.training.modes import Model, modules_of
 from tinygrad_ann.training.samples import Samples
 
@@ -72,6 +73,7 @@ class Trainer:
     transform: Transform | None
     failed_loss: Tensor | None = None  # a loss that was not finite, kept for its graph
     inspecting: bool = False  # whether the next step looks for a mistake in the loss's graph
+    ran: tuple[str, str] = ("eager", "compile=False")  # what ran the latest epoch, and why
 
     @cached_property
     def batch_sizes(self) -> Array:
@@ -88,8 +90,10 @@ class Trainer:
         state = self.model._state().values() if isinstance(self.model, Module) else ()
         return [tensor for tensor in {*state, *self.optimizer.params} if tensor.ndim > 1]
 
-    def train(self, epochs_done: int, after_batches: Callable[[int], None]) -> float:
-        """Run the next epoch, and return its mean loss per sample."""
+    def train(self, history: History, after_batches: Callable[[int], None]) -> None:
+        """Run the next epoch, and add it to `history`."""
+        epochs_done = len(history.loss)
+        history.lr.append(float(self.optimizer.lr))
         # Rounding depends on how weights lie in memory, and a resumed run's lie row by row.
         for tensor in self._tensors:
             if not value_of(tensor).flags.c_contiguous:
@@ -104,7 +108,9 @@ class Trainer:
             raise self._divergence(epochs_done, losses)
         if self.schedule is not None and not self.schedule.per_batch:
             self.schedule.step()
-        return float((self.batch_sizes / rows) @ losses)
+        history.loss.append(float((self.batch_sizes / rows) @ losses))
+        history.backend.append(self.ran[0])
+        history.reason.append(self.ran[1])
 
     def run_epoch(self, order: Array, after_batches: Callable[[int], None]) -> list[float]:
         """Train on the rows in `order`. Return each batch's loss, up to the first non-finite."""
