@@ -104,7 +104,7 @@ def test_a_large_parameter_is_updated_throughout():
     optimizer.step()
     optimizer.step()
     np.testing.assert_allclose(w.numpy(), start - gradient / (abs(gradient) + 1e-8), atol=1e-12)
-    np.testing.assert_allclose(optimizer.state[0][0], 1.9 * gradient)
+    np.testing.assert_allclose(optimizer.state[0][0], 0.19 * gradient)
 
 
 def test_a_decaying_weight_ends_at_zero_and_not_at_a_subnormal_number():

@@ -80,16 +80,16 @@ def test_errors_say_what_does_not_fit():
     adam = optim.Adam([leaf([1, 2])])
     with pytest.raises(ValueError, match="saved by AdamW"):
         adam.load_state_dict(optim.AdamW([leaf([1, 2])]).state_dict())
-    with pytest.raises(ValueError, match=r"square_sum\.0 has shape \(3,\), not \(2,\)"):
+    with pytest.raises(ValueError, match=r"v\.0 has shape \(3,\), not \(2,\)"):
         adam.load_state_dict(optim.Adam([leaf([1, 2, 3])]).state_dict())
     with pytest.raises(ValueError, match="later release"):
-        adam.load_state_dict(adam.state_dict() | {"version.Adam": 2})
+        adam.load_state_dict(adam.state_dict() | {"version.Adam": 3})
     with pytest.raises(TypeError, match="state_dict"):
         adam.load_state_dict("adam.safetensors")
 
 
 SHARED = {"lr": 0.5, "max_grad_norm": np.inf, "steps": [2], "weight_decay": 0.0}
-ADAM = {"betas": [0.5, 0.75], "eps": 1e-8, "gradient_sum.0": 5.0, "square_sum.0": 19.0}
+ADAM = {"betas": [0.5, 0.75], "eps": 1e-8, "m.0": 2.5, "v.0": 4.75}
 
 
 @pytest.mark.parametrize(
@@ -111,11 +111,28 @@ def test_the_saved_layout_keeps_its_meaning(kind, options, state):
     optimizer = kind([w], lr=0.5, **options)
     for w.grad in 2, 4:
         optimizer.step()
-    np.testing.assert_equal(
-        optimizer.state_dict(), {f"version.{kind.__name__}": 1} | SHARED | state
-    )
+    version = {f"version.{kind.__name__}": 2 if state is ADAM else 1}
+    np.testing.assert_equal(optimizer.state_dict(), version | SHARED | state)
     assert step_schedule(optimizer).state_dict() == {
         "version.StepLR": 1,
         "steps": 0,
         "base_lr": 0.5,
     }
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.AdamW])
+def test_the_sums_of_version_1_become_m_and_v(kind):
+    """Gradients of 2 and then 4 left the sums 0.5·2 + 4 and 0.75·4 + 16."""
+    sums = {"betas": [0.5, 0.75], "eps": 1e-8, "gradient_sum.0": 5.0, "square_sum.0": 19.0}
+    adam = kind([leaf(0.0)])
+    adam.load_state_dict({f"version.{kind.__name__}": 1} | SHARED | sums)
+    np.testing.assert_equal(adam.state_dict(), {f"version.{kind.__name__}": 2} | SHARED | ADAM)
+
+
+def test_setting_betas_leaves_m_and_v_alone():
+    w = leaf(0.0)
+    adam = optim.Adam([w], betas=(0.5, 0.75))
+    w.grad = 2
+    adam.step()
+    adam.betas = 0.9, 0.99
+    assert adam.state == [(1, 1)]

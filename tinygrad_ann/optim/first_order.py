@@ -1,27 +1,20 @@
 """The optimisers that follow the gradient. Each is one formula, applied to every weight.
 
-The formulas work in place where they can, because a step costs as much as its passes over memory.
+`constants` works out the numbers that are the same for every weight, and `update` does the rest.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Value
+from tinygrad_ann.engine.values import Array, Value
 from tinygrad_ann.optim.optimizer import Optimizer
 from tinygrad_ann.optim.settings import BaseSetting, Setting, Switch, number
-
-
-def _plus_multiple(x: Value, factor: Any, y: Value) -> Value:
-    """x + factor·y, in one new array instead of two."""
-    total = y * factor
-    total += x
-    return total
 
 
 @pure
@@ -54,23 +47,23 @@ class SGD(Optimizer):
             raise ValueError("nesterov=True does nothing without momentum: pass momentum=0.9.")
 
     def constants(self, step: Any, lr: Any) -> tuple[Any, ...]:
-        """The rate, the momentum, how far to look ahead, and the decay."""
+        """The rate, which is −lr, the momentum, how far to look ahead, and the decay."""
         return -lr, self.momentum, self.momentum * self.nesterov, self.weight_decay
 
     def update(self, w: Value, g: Value, *state_and_constants: Any) -> tuple[Value, ...]:
         """One step of gradient descent."""
         velocity, rate, momentum, look_ahead, decay = state_and_constants
         if self.weight_decay:
-            g = _plus_multiple(g, decay, w)
+            g = g + decay * w
         if self.momentum:
             velocity *= momentum
             velocity += g
-            g = _plus_multiple(g, look_ahead, velocity) if self.nesterov else velocity
-        return _plus_multiple(w, rate, g), velocity
+            g = g + look_ahead * velocity if self.nesterov else velocity
+        return w + rate * g, velocity
 
 
 class _Betas(BaseSetting[tuple[float, float]]):
-    """Adam's two decay rates. Changing one rescales its sum, so that the mean stays."""
+    """Adam's two decay rates."""
 
     def checked(self, value: Any) -> tuple[float, float]:
         if np.shape(value) != (2,):
@@ -79,14 +72,6 @@ class _Betas(BaseSetting[tuple[float, float]]):
 
     def saved(self, value: tuple[float, float]) -> Any:
         return np.array(value)
-
-    def __set__(self, adam: Any, value: tuple[float, float]) -> None:
-        betas = self.checked(value)
-        for which, (old, new) in enumerate(zip(vars(adam).get("betas", betas), betas)):
-            if new != old:
-                for sums in adam.state:
-                    np.multiply(sums[which], (1 - old) / (1 - new), out=sums[which])
-        vars(adam)["betas"] = betas
 
 
 @pure
@@ -97,8 +82,8 @@ class Adam(Optimizer):
     zero. `weight_decay` adds weight_decay·w to the gradient; `AdamW` is usually the better choice.
     """
 
-    # These are m / (1 − β₁) and v / (1 − β₂). Plain sums save a pass each over weighted means.
-    state_names = ("gradient_sum", "square_sum")
+    state_names = ("m", "v")
+    state_version = 2
     pointwise = True
     betas = _Betas()
     eps = Setting(positive=True)
@@ -119,30 +104,35 @@ class Adam(Optimizer):
         self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
 
     def constants(self, step: Any, lr: Any) -> tuple[Any, ...]:
-        """Fold the divisions that turn the sums into means into the rate and `eps`."""
+        """The hyperparameters, with both corrections folded into the rate and `eps`."""
         beta1, beta2 = self.betas
-        count = (1 - beta1**step) / (1 - beta1)  # 1 + β + β² + …, the total weight in a sum
-        root_count = ((1 - beta2**step) / (1 - beta2)) ** 0.5
-        decay = -lr * self.weight_decay if self._decoupled else self.weight_decay
-        return -lr * root_count / count, beta1, beta2, self.eps * root_count, decay
+        m_share, v_share = 1 - beta1**step, 1 - beta2**step  # how much of each is not the first 0
+        rate, eps = lr * v_share**0.5 / m_share, self.eps * v_share**0.5
+        decay = lr * self.weight_decay if self._decoupled else self.weight_decay
+        # In float32, 1 − β₂ would lose three digits if `update` worked it out from β₂.
+        return rate, beta1, 1 - beta1, beta2, 1 - beta2, eps, decay
 
     def update(self, w: Value, g: Value, *state_and_constants: Any) -> tuple[Value, ...]:
         """One step of Adam."""
-        gradient_sum, square_sum, rate, beta1, beta2, eps, decay = state_and_constants
+        m, v, rate, beta1, rest1, beta2, rest2, eps, decay = state_and_constants
         if self.weight_decay and self._decoupled:
-            w = w * (1 + decay)
+            w = w * (1 - decay)
         elif self.weight_decay:
-            g = _plus_multiple(g, decay, w)
-        gradient_sum *= beta1
-        gradient_sum += g
-        square_sum *= beta2
-        square_sum += g * g
-        size = np.sqrt(square_sum)
-        size += eps
-        new = gradient_sum / size
-        new *= rate
-        new += w
-        return new, gradient_sum, square_sum
+            g = g + decay * w
+        m *= beta1
+        m += rest1 * g  # m ← β₁·m + (1 − β₁)·g
+        v *= beta2
+        v += rest2 * g * g  # v ← β₂·v + (1 − β₂)·g²
+        return w - rate * m / (np.sqrt(v) + eps), m, v
+
+    def upgraded(self, state: Mapping[str, Array], version: int) -> Mapping[str, Array]:
+        """Version 1 held the sums m / (1 − β₁) and v / (1 − β₂)."""
+        state = dict(state)
+        betas = _Betas().checked(state.get("betas"))
+        for old, new, beta in zip(("gradient_sum", "square_sum"), self.state_names, betas):
+            for key in [key for key in state if key.startswith(f"{old}.")]:
+                state[key.replace(old, new)] = state.pop(key) * (1 - beta)
+        return state
 
 
 @pure
@@ -193,23 +183,19 @@ class RMSprop(Optimizer):
         self.alpha, self.eps, self.weight_decay, self.momentum = alpha, eps, weight_decay, momentum
 
     def constants(self, step: Any, lr: Any) -> tuple[Any, ...]:
-        """The rate and the hyperparameters."""
+        """The rate, which is −lr, and the hyperparameters."""
         return -lr, self.alpha, 1 - self.alpha, self.eps, self.weight_decay, self.momentum
 
     def update(self, w: Value, g: Value, *state_and_constants: Any) -> tuple[Value, ...]:
         """One step of RMSprop."""
-        mean_square, velocity, rate, kept, taken, eps, decay, momentum = state_and_constants
+        v, velocity, rate, alpha, rest, eps, decay, momentum = state_and_constants
         if self.weight_decay:
-            g = _plus_multiple(g, decay, w)
-        square = g * g
-        square *= taken
-        mean_square *= kept
-        mean_square += square
-        size = np.sqrt(mean_square)
-        size += eps
-        direction = g / size
+            g = g + decay * w
+        v *= alpha
+        v += rest * g * g
+        direction = g / (np.sqrt(v) + eps)
         if self.momentum:
             velocity *= momentum
             velocity += direction
             direction = velocity
-        return _plus_multiple(w, rate, direction), mean_square, velocity
+        return w + rate * direction, v, velocity

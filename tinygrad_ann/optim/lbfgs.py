@@ -13,7 +13,8 @@ from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.optim.line_search import Trial, strong_wolfe
 from tinygrad_ann.optim.optimizer import Optimizer
-from tinygrad_ann.optim.settings import Count, Setting, StateDict, Switch
+from tinygrad_ann.optim.settings import Count, Setting, Switch
+from tinygrad_ann.optim.versioned import StateDict
 
 
 class LBFGS(Optimizer):
@@ -32,6 +33,7 @@ class LBFGS(Optimizer):
     tolerance_change = Setting()
     history_size = Count()
     line_search = Switch()
+    _growing = "history"
 
     def __init__(
         self,
@@ -163,9 +165,6 @@ class LBFGS(Optimizer):
             "last_move": self._last_move.copy(),
             "last_gradient": self._last_gradient.copy(),
         }
-
-    def _saved_shapes(self) -> dict[str, tuple[int | None, ...]]:
-        return super()._saved_shapes() | {"history": (None, 2, int(self._edges[-1]))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict`. If anything does not fit, nothing changes."""

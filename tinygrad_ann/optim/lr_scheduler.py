@@ -12,18 +12,12 @@ from typing import Any, Literal
 
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.optim.optimizer import Optimizer
-from tinygrad_ann.optim.settings import (
-    LAYOUT_VERSION,
-    StateDict,
-    checked_arrays,
-    number,
-    signature,
-    whole_number,
-)
+from tinygrad_ann.optim.settings import number, whole_number
+from tinygrad_ann.optim.versioned import StateDict, Versioned
 
 
 @pure
-class Schedule:
+class Schedule(Versioned):
     """Sets an optimiser's learning rate. A subclass writes `rate`, and calls `__init__` last.
 
     `fit` steps it after each epoch, or after each batch if `per_batch` is true.
@@ -56,11 +50,11 @@ class Schedule:
 
     def state_dict(self) -> StateDict:
         """How far the schedule has come, and the rate that it started from."""
-        return {signature(self): LAYOUT_VERSION, "steps": self.steps, "base_lr": self.base_lr}
+        return super().state_dict() | {"steps": self.steps, "base_lr": self.base_lr}
 
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
         """Raise the error that `load_state_dict` would, if any, and change nothing."""
-        arrays = checked_arrays(self, state, dict.fromkeys(self.state_dict(), ()))
+        arrays = self._read(state)
         number("base_lr", arrays["base_lr"])
         self.rate(whole_number("steps", arrays["steps"], least=0))
 

@@ -16,16 +16,13 @@ from tinygrad_ann.engine.values import Array, Value, fitted
 from tinygrad_ann.optim.blocks import LARGE, Block, in_slices, lay_out
 from tinygrad_ann.optim.clipping import clip_factor
 from tinygrad_ann.optim.settings import (
-    LAYOUT_VERSION,
     Limit,
     Setting,
-    StateDict,
-    checked_arrays,
     checked_parameters,
     settings_of,
-    signature,
     whole_number,
 )
+from tinygrad_ann.optim.versioned import StateDict, Versioned
 
 # State that decays is set to zero before it turns subnormal, which slows some processors greatly.
 FLUSH_EVERY = 64
@@ -40,7 +37,7 @@ def flush(w: Value, state: Iterable[Value]) -> Value:
 
 
 @pure
-class Optimizer:
+class Optimizer(Versioned):
     """Updates parameters from their gradients, by one formula.
 
     A subclass names the arrays that it keeps for each parameter in `state_names`, and writes
@@ -191,18 +188,15 @@ class Optimizer:
     def state_dict(self) -> StateDict:
         """A copy of the hyperparameters, step counts and state, as a flat dict."""
         return {
-            signature(self): LAYOUT_VERSION,
+            **super().state_dict(),
             **{name: kind.saved(getattr(self, name)) for name, kind in settings_of(self).items()},
             "steps": np.array(self.steps, np.int64),
             **{key: array.copy() for key, array in self._named_state().items()},
         }
 
-    def _saved_shapes(self) -> dict[str, tuple[int | None, ...]]:
-        return {key: np.shape(value) for key, value in self.state_dict().items()}
-
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
         """Raise the error that `load_state_dict` would, if any, and change nothing."""
-        arrays = checked_arrays(self, state, self._saved_shapes())
+        arrays = self._read(state)
         for name, kind in settings_of(self).items():
             kind.checked(arrays[name].tolist())
         for count in arrays["steps"].tolist():
@@ -211,8 +205,9 @@ class Optimizer:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict`. If anything does not fit, nothing changes."""
         self.check_state_dict(state)
+        state = self._read(state)
         for name in settings_of(self):
-            setattr(self, name, np.asarray(state[name]).tolist())
+            setattr(self, name, state[name].tolist())
         self.steps[:] = map(int, state["steps"])
         for key, array in self._named_state().items():
             array[...] = state[key]

@@ -1,4 +1,4 @@
-"""Check what an optimiser is given: its parameters, its hyperparameters and a saved state.
+"""Check what an optimiser is given: its parameters and its hyperparameters.
 
 A hyperparameter is declared once, as a `Setting`, and is then checked whenever it is set or loaded.
 """
@@ -8,18 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Array
 
-StateDict: TypeAlias = dict[str, Any]
 T = TypeVar("T")
-
-# What a saved state means. A release that changes the meaning must raise this, and read both.
-LAYOUT_VERSION = 1
 
 
 def number(name: str, value: Any, below: float = math.inf, positive: bool = False) -> float:
@@ -139,39 +134,3 @@ def settings_of(owner: Any) -> dict[str, BaseSetting[Any]]:
     """The settings that the class of `owner` declares or inherits."""
     members = {name: x for kind in type(owner).__mro__[::-1] for name, x in vars(kind).items()}
     return {name: x for name, x in members.items() if isinstance(x, BaseSetting)}
-
-
-def signature(owner: Any) -> str:
-    """The key by which a saved state tells which class wrote it."""
-    return f"version.{type(owner).__name__}"
-
-
-def checked_arrays(
-    owner: Any, state: Mapping[str, Any], shapes: Mapping[str, tuple[int | None, ...]]
-) -> dict[str, Array]:
-    """`state` as arrays, if `owner` wrote it with exactly these shapes. None is any length."""
-    name = type(owner).__name__
-    if not isinstance(state, Mapping):
-        raise TypeError(f"{name} loads what .state_dict() returns, not a {type(state).__name__}.")
-    if signature(owner) not in state:
-        writers = [key.partition(".")[2] for key in map(str, state) if key.startswith("version.")]
-        writer = writers[0] if writers else "no optimiser or schedule of this library"
-        raise ValueError(f"This state does not fit {name}: it was saved by {writer}.")
-    arrays = {key: np.asarray(value) for key, value in state.items()}
-    if arrays[signature(owner)].tolist() != LAYOUT_VERSION:
-        raise ValueError(f"This state of {name} comes from a later release: upgrade to load it.")
-
-    problems = [f"{key} is missing" for key in shapes if key not in arrays]
-    for key, array in arrays.items():
-        if key not in shapes:
-            problems.append(f"{key} is not expected")
-        elif array.dtype.kind not in "fiub":
-            problems.append(f"{key} does not hold numbers")
-        elif array.ndim != len(shapes[key]) or any(
-            wanted not in (None, length) for wanted, length in zip(shapes[key], array.shape)
-        ):
-            problems.append(f"{key} has shape {array.shape}, not {shapes[key]}")
-    if problems:
-        more = f", and {len(problems) - 6} more" if len(problems) > 6 else ""
-        raise ValueError(f"This state does not fit {name}: {'; '.join(problems[:6])}{more}.")
-    return arrays
