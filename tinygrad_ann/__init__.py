@@ -1,7 +1,7 @@
 """A reverse-mode autodiff engine on NumPy, with neural networks built on it."""
 
 # First, because it ties Tensor and the operations together.
-from tinygrad_ann.engine.primitive import primitive as primitive  # isort: skip
+from tinygrad_ann.engine.custom import primitive as primitive  # isort: skip
 
 from tinygrad_ann import data as data
 from tinygrad_ann import nn as nn

@@ -151,6 +151,7 @@ ignore_unused: Operation = primitive(
     lambda g, y, part, grad: g * (part == part),
     None,
     kind="pointwise",
+    passes_on=True,
 )
 
 

@@ -32,6 +32,7 @@ from tinygrad_ann.engine.values import (
 Operation: TypeAlias = Callable[..., Operand]
 Rule: TypeAlias = Callable[..., Operand]
 Kind: TypeAlias = Literal["pointwise", "linear", "general"]
+Role: TypeAlias = Literal["", "activation", "product", "convolution", "normalising", "loss"]
 
 # On NumPy scalars, an operator is twenty times faster than the ufunc that it stands for.
 OPERATORS: dict[Any, Callable[..., Value]] = {
@@ -58,7 +59,13 @@ class Primitive:
     kind: Kind
     variadic: bool
     apply: Operation
-    built_in: bool  # the library's own, which depends on nothing but its inputs and options
+    quick: Callable[..., Value]  # gives what `forward` gives, for real arrays, perhaps sooner
+    pure: bool
+    passes_on: bool
+    rearranges: bool
+    selects: bool
+    role: Role
+    built_in: bool
 
     def __repr__(self) -> str:
         return self.name
@@ -77,26 +84,19 @@ def primitive(
     kind: Kind | None = None,
     variadic: bool = False,
     doc: str | None = None,
+    quick: Callable[..., Value] | None = None,
+    pure: bool = True,
+    passes_on: bool = False,
+    rearranges: bool = False,
+    selects: bool = False,
+    role: Role = "",
+    built_in: bool = True,
 ) -> Operation:
-    """Make a differentiable operation from a NumPy function and one rule per input.
-
-    `rule(g, output, *inputs)` turns `g`, the gradient of the output, into the gradient of its
-    input. Write it with operators and other operations only, and it also serves higher
-    derivatives, forward mode, pictures and the compiler. `None` marks an input that has no
-    derivative, such as a label. Keywords of a call are passed on to `forward` and the rules.
-
-    `kind` is "pointwise" (each output element depends on the matching, broadcast, input
-    elements), "linear" (in all inputs together) or "general", which is right for anything.
-    It defaults to "pointwise" for an elementwise NumPy ufunc, and otherwise to "general".
-
-    A `variadic` operation takes any number of inputs. Its `forward(inputs)` gets them as one
-    list, and its single rule is `rule(g, output, inputs, position)`.
-    """
+    """Make one of the library's operations. `tg.primitive`, in custom.py, explains each option."""
     if kind is None:
         kind = "pointwise" if isinstance(forward, np.ufunc) and not forward.signature else "general"
-    if kind not in ("pointwise", "linear", "general"):
-        raise ValueError(f"kind must be 'pointwise', 'linear' or 'general', not {kind!r}.")
-    compute = OPERATORS.get(forward, forward)
+    quick = quick or forward
+    compute = OPERATORS.get(forward, quick)
 
     def apply(*inputs: Operand, **options: Any) -> Operand:
         if len(inputs) != len(rules) and not variadic:
@@ -108,7 +108,7 @@ def primitive(
             if type(x) not in _PLAIN:
                 break
         else:  # as in a backward pass: there is nothing to convert or to record
-            return forward([*inputs], **options) if variadic else forward(*inputs, **options)
+            return quick([*inputs], **options) if variadic else quick(*inputs, **options)
 
         recording, scope, tracer = MODE.get()
         values: list[Value] = []
@@ -129,7 +129,7 @@ def primitive(
             values.append(x)
 
         if sample is None:
-            return forward(values, **options) if variadic else forward(*values, **options)
+            return quick(values, **options) if variadic else quick(*values, **options)
         if borrowed:
             for position, x in enumerate(inputs):
                 if not isinstance(x, Tensor) and type(x) not in PYTHON_NUMBERS:
@@ -138,7 +138,7 @@ def primitive(
             options = frozen(options)
 
         try:
-            output = forward(values, **options) if variadic else compute(*values, **options)
+            output = quick(values, **options) if variadic else compute(*values, **options)
         except Refusal:
             raise
         except ValueError as error:
@@ -155,8 +155,15 @@ def primitive(
         return _new(Tensor)._become(output)
 
     module = sys._getframe(1).f_globals.get("__name__", "")
-    op = Primitive(name, forward, rules, kind, variadic, apply, module.startswith("tinygrad_ann."))
-    is_simple = op.built_in and not variadic and len(rules) == 1 and rules[0] is not None
+    facts = pure, passes_on, rearranges or passes_on, selects, role, built_in
+    op = Primitive(name, forward, rules, kind, variadic, apply, quick, *facts)
+    is_simple = (
+        module.startswith("tinygrad_ann.")
+        and pure
+        and not variadic
+        and len(rules) == 1
+        and rules[0] is not None
+    )
     operation: Operation = shortcuts.unary(op) if is_simple else apply
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__ = doc
@@ -180,6 +187,12 @@ def _checked(name: str, output: Any) -> Value:
             "gradient would be lost. Pass that Tensor as an input, and give it a rule."
         )
     return as_value(output)
+
+
+def primitive_of(operation: Any) -> Primitive:
+    """The Primitive behind what `primitive` returned: it is the `.op` of that one's results."""
+    op: Primitive = operation.op
+    return op
 
 
 def is_tensor(x: Operand) -> TypeGuard[Tensor]:
@@ -222,8 +235,10 @@ def inputs_as_seen(node: Tensor) -> Sequence[Operand]:
     return [as_seen(x, seen) for x, seen in zip(node._inputs, node._seen, strict=True)]
 
 
-identity: Operation = primitive("identity", lambda x: x, lambda g, y, x: g, kind="pointwise")
-detach: Operation = primitive("detach", lambda x: x, None, kind="pointwise")
+identity: Operation = primitive(
+    "identity", lambda x: x, lambda g, y, x: g, kind="pointwise", passes_on=True
+)
+detach: Operation = primitive("detach", lambda x: x, None, kind="pointwise", passes_on=True)
 
 # Tensor's methods are operations, and operations make Tensors. This is the one knot in the
 # package: Tensor is needed only once an operation is called, so it can be imported last.

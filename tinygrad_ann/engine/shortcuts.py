@@ -21,7 +21,7 @@ _new = object.__new__
 def unary(op: primitive.Primitive) -> Callable[..., Operand]:
     """A library operation with one input, written out for an array and for a recorded Tensor."""
     operation = op.apply
-    compute = primitive.OPERATORS.get(op.forward, op.forward)
+    compute = primitive.OPERATORS.get(op.forward, op.quick)
 
     def apply(x: Operand, /, *others: Operand, **options: Any) -> Operand:
         if others:
@@ -50,7 +50,7 @@ def binary(operation: Any, reflected: bool = False) -> Callable[[Any, Operand], 
     That case is a Tensor being recorded beside a Python number or a Tensor of the same dtype.
     """
     op = operation.op
-    compute = primitive.OPERATORS.get(op.forward, op.forward)
+    compute = primitive.OPERATORS.get(op.forward, op.quick)
     no_options: dict[str, Any] = {}
 
     def method(self: Any, other: Operand) -> Any:

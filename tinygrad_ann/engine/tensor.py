@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Sequence
 from itertools import count
 from threading import Lock
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,18 @@ from tinygrad_ann.ops.pytorch_hints import explains_keywords
 _clock = count(1)
 _taking_back = Lock()
 _NO_OPTIONS: dict[str, Any] = {}
+
+
+class Record(NamedTuple):
+    """How a tensor was computed. That of a leaf is empty."""
+
+    op: Primitive | None
+    inputs: tuple[Operand, ...]  # as they were passed: Tensors, arrays and numbers
+    seen: Sequence[Value]  # their values in the forward pass, whatever is assigned later
+    options: dict[str, Any]  # the keywords of the call
+    output: Value  # and the result
+    live: Sequence[int]  # the positions of the inputs that get a gradient
+    scope: Scope  # the call of a module in which this happened
 
 
 class Tensor(Methods):
@@ -90,6 +102,18 @@ class Tensor(Methods):
         `gradient`, the gradient of the final result with respect to it.
         """
         backward(self, gradient)
+
+    @property
+    def record(self) -> Record:
+        """How this tensor was computed: for reading only, the arrays in it too."""
+        return Record(
+            self.op, self._inputs, self._seen, self._options, self._output, self._live, self._scope
+        )
+
+    @property
+    def born(self) -> int:
+        """A count that is greater for a tensor made later, and so than that of any input."""
+        return self._born
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:

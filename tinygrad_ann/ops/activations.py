@@ -46,6 +46,7 @@ relu: Operation = primitive(
     positive_part,
     lambda g, y, x: g * (x > 0.0),
     kind="pointwise",
+    selects=True,
     doc="max(x, 0). Its slope at 0 is taken as 0.",
 )
 softplus: Operation = primitive(

@@ -22,7 +22,9 @@ divide: Operation = primitive(
     "divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b, doc="a / b."
 )
 negative: Operation = primitive("negative", np.negative, lambda g, y, x: -g, doc="−x.")
-positive: Operation = primitive("positive", np.positive, lambda g, y, x: g, doc="+x.")
+positive: Operation = primitive(
+    "positive", np.positive, lambda g, y, x: g, passes_on=True, doc="+x."
+)
 
 # Powers
 
@@ -69,6 +71,7 @@ where: Operation = primitive(
     lambda g, y, condition, a, b: where(condition, g, 0),
     lambda g, y, condition, a, b: where(condition, 0, g),
     kind="pointwise",
+    selects=True,
     doc="`a` where the condition holds, else `b`. The other branch gets 0, even if it is NaN.",
 )
 
@@ -83,6 +86,7 @@ maximum: Operation = primitive(
     np.maximum,
     lambda g, y, a, b: _if_larger(g, a, b),
     lambda g, y, a, b: _if_larger(g, b, a),
+    selects=True,
     doc="The larger of a and b. At a tie, each gets half of the gradient.",
 )
 minimum: Operation = primitive(
@@ -90,6 +94,7 @@ minimum: Operation = primitive(
     np.minimum,
     lambda g, y, a, b: _if_larger(g, b, a),
     lambda g, y, a, b: _if_larger(g, a, b),
+    selects=True,
     doc="The smaller of a and b. At a tie, each gets half of the gradient.",
 )
 
@@ -105,6 +110,7 @@ _clip: Operation = primitive(
     lambda g, y, x, low, high: _halved_at(y == x, g * ((y == low) & (low < high))),
     lambda g, y, x, low, high: _halved_at(y == x, g * (y == high)),
     kind="pointwise",
+    selects=True,
 )
 
 

@@ -54,6 +54,7 @@ _getitem: Operation = primitive(
     lambda g, y, inputs, position, key: Piece(key, inputs[1:], g),
     kind="linear",
     variadic=True,
+    rearranges=True,
 )
 
 

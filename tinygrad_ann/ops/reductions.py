@@ -183,8 +183,8 @@ def _share_among_ties(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: 
     return winners * (aligned(g, x, axis) / winners.sum(axis, keepdims=True))
 
 
-_max: Operation = primitive("max", np.maximum.reduce, _share_among_ties)
-_min: Operation = primitive("min", np.minimum.reduce, _share_among_ties)
+_max: Operation = primitive("max", np.maximum.reduce, _share_among_ties, selects=True)
+_min: Operation = primitive("min", np.minimum.reduce, _share_among_ties, selects=True)
 _argmax: Operation = primitive("argmax", np.argmax, None)
 _argmin: Operation = primitive("argmin", np.argmin, None)
 _any: Operation = primitive("any", np.logical_or.reduce, None)

@@ -66,21 +66,31 @@ _reshape: Operation = primitive(
     lambda x, shape: numpy_value(x).reshape(shape),
     lambda g, y, x, shape: g.reshape(x.shape),
     kind="linear",
+    rearranges=True,
 )
 _transpose: Operation = primitive(
     "transpose",
     lambda x, axes: numpy_value(x).transpose(axes),
     lambda g, y, x, axes: g.transpose(_inverse(axes)),
     kind="linear",
+    rearranges=True,
 )
 spread: Operation = primitive(
-    "broadcast_to", _broadcast, lambda g, y, x, shape: sum_to(g, x.shape), kind="linear"
+    "broadcast_to",
+    _broadcast,
+    lambda g, y, x, shape: sum_to(g, x.shape),
+    kind="linear",
+    rearranges=True,
 )
 _copy: Operation = primitive(
-    "copy", lambda x: numpy_value(x).copy(), lambda g, y, x: g, kind="pointwise"
+    "copy", lambda x: numpy_value(x).copy(), lambda g, y, x: g, kind="pointwise", passes_on=True
 )
 _astype: Operation = primitive(
-    "astype", lambda x, dtype: np.asarray(x, dtype)[()], lambda g, y, x, dtype: g, kind="linear"
+    "astype",
+    lambda x, dtype: np.asarray(x, dtype)[()],
+    lambda g, y, x, dtype: g,
+    kind="linear",
+    passes_on=True,
 )
 _stack: Operation = primitive(
     "stack",

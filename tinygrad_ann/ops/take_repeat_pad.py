@@ -131,6 +131,7 @@ _roll: Operation = primitive(
     _roll_forward,
     lambda g, y, x, shifts: _roll(g, shifts=tuple([(-shift, axis) for shift, axis in shifts])),
     kind="linear",
+    rearranges=True,
 )
 
 

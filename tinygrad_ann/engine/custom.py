@@ -1,0 +1,63 @@
+"""Let users add operations of their own, about which nothing is assumed unless they declare it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import get_args
+
+from tinygrad_ann.engine import primitive as core
+from tinygrad_ann.engine.primitive import Kind, Operation, Rule
+from tinygrad_ann.engine.values import Value
+
+
+def primitive(
+    name: str,
+    forward: Callable[..., Value],
+    *rules: Rule | None,
+    kind: Kind | None = None,
+    variadic: bool = False,
+    doc: str | None = None,
+    quick: Callable[..., Value] | None = None,
+    pure: bool = False,
+    passes_on: bool = False,
+    rearranges: bool = False,
+    selects: bool = False,
+) -> Operation:
+    """Make a differentiable operation from a NumPy function and one rule per input.
+
+    `rule(g, output, *inputs)` turns `g`, the gradient of the output, into the gradient of its
+    input. Write it with operators and other operations only, and it also serves higher
+    derivatives, forward mode, pictures and the compiler. `None` marks an input that has no
+    derivative, such as a label. Keywords of a call are passed on to `forward` and the rules.
+
+    `kind` is "pointwise" (each output element depends on the matching, broadcast, input
+    elements), "linear" (in all inputs together) or "general", which is right for anything.
+    It defaults to "pointwise" for an elementwise NumPy ufunc, and otherwise to "general".
+
+    A `variadic` operation takes any number of inputs. Its `forward(inputs)` gets them as one
+    list, and its single rule is `rule(g, output, inputs, position)`.
+
+    The other keywords declare facts. `pure`: `forward` and the rules depend on their arguments
+    alone and have no effects, so the operation can be compiled. `passes_on`: the output is the
+    first input, element for element. `rearranges`: each output element is some element of the
+    first input. `selects`: where a rule gives 0, the output does not depend on that element.
+    `quick` is a faster `forward`, to use on real arrays.
+    """
+    if kind not in (None, *get_args(Kind)):
+        raise ValueError(f"kind must be 'pointwise', 'linear' or 'general', not {kind!r}.")
+    operation = core.primitive(
+        name,
+        forward,
+        *rules,
+        kind=kind,
+        variadic=variadic,
+        doc=doc,
+        quick=quick,
+        pure=pure,
+        passes_on=passes_on,
+        rearranges=rearranges,
+        selects=selects,
+    )
+    operation.__module__ = sys._getframe(1).f_globals.get("__name__", "")  # where pickle will look
+    return operation
