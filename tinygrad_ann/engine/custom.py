@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import get_args
 
 from tinygrad_ann.engine import primitive as core
-from tinygrad_ann.engine.primitive import Kind, Operation, Rule
+from tinygrad_ann.engine.primitive import Kind, Operation, Role, Rule
 from tinygrad_ann.engine.values import Value
 
 
@@ -23,6 +23,7 @@ def primitive(
     passes_on: bool = False,
     rearranges: bool = False,
     selects: bool = False,
+    role: Role = "",
 ) -> Operation:
     """Make a differentiable operation from a NumPy function and one rule per input.
 
@@ -42,7 +43,8 @@ def primitive(
     alone and have no effects, so the operation can be compiled. `passes_on`: the output is the
     first input, element for element. `rearranges`: each output element is some element of the
     first input. `selects`: where a rule gives 0, the output does not depend on that element.
-    `quick` is a faster `forward`, to use on real arrays.
+    `role` is its part in a network, for pictures and `diagnose`; a "loss" takes the prediction and
+    then the target. `quick` is a faster `forward`, to use on real arrays.
     """
     if kind not in (None, *get_args(Kind)):
         raise ValueError(f"kind must be 'pointwise', 'linear' or 'general', not {kind!r}.")
@@ -58,6 +60,8 @@ def primitive(
         passes_on=passes_on,
         rearranges=rearranges,
         selects=selects,
+        role=role,
+        built_in=False,
     )
     operation.__module__ = sys._getframe(1).f_globals.get("__name__", "")  # where pickle will look
     return operation

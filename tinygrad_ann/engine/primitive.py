@@ -157,13 +157,7 @@ def primitive(
     module = sys._getframe(1).f_globals.get("__name__", "")
     facts = pure, passes_on, rearranges or passes_on, selects, role, built_in
     op = Primitive(name, forward, rules, kind, variadic, apply, quick, *facts)
-    is_simple = (
-        module.startswith("tinygrad_ann.")
-        and pure
-        and not variadic
-        and len(rules) == 1
-        and rules[0] is not None
-    )
+    is_simple = built_in and not variadic and len(rules) == 1 and rules[0] is not None
     operation: Operation = shortcuts.unary(op) if is_simple else apply
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__ = doc

@@ -39,7 +39,11 @@ def _silu_rule(g: Operand, y: Operand, x: Operand) -> Operand:
 
 
 tanh: Operation = primitive(
-    "tanh", np.tanh, lambda g, y, x: g * (1.0 - y * y), doc="The hyperbolic tangent."
+    "tanh",
+    np.tanh,
+    lambda g, y, x: g * (1.0 - y * y),
+    role="activation",
+    doc="The hyperbolic tangent.",
 )
 relu: Operation = primitive(
     "relu",
@@ -47,6 +51,7 @@ relu: Operation = primitive(
     lambda g, y, x: g * (x > 0.0),
     kind="pointwise",
     selects=True,
+    role="activation",
     doc="max(x, 0). Its slope at 0 is taken as 0.",
 )
 softplus: Operation = primitive(
@@ -54,10 +59,16 @@ softplus: Operation = primitive(
     lambda x: positive_part(x) + np.log1p(np.exp(-np.abs(floating(x)))),
     lambda g, y, x: g * _sigmoid(x),
     kind="pointwise",
+    role="activation",
     doc="log(1 + eˣ), a smooth `relu`.",
 )
 silu: Operation = primitive(
-    "silu", lambda x: x * _logistic(x), _silu_rule, kind="pointwise", doc="x · sigmoid(x)."
+    "silu",
+    lambda x: x * _logistic(x),
+    _silu_rule,
+    kind="pointwise",
+    role="activation",
+    doc="x · sigmoid(x).",
 )
 logaddexp: Operation = primitive(
     "logaddexp",
@@ -67,7 +78,7 @@ logaddexp: Operation = primitive(
     doc="log(eᵃ + eᵇ), without overflow.",
 )
 _sigmoid: Operation = primitive(
-    "sigmoid", _logistic, lambda g, y, x: g * (y * (1.0 - y)), kind="pointwise"
+    "sigmoid", _logistic, lambda g, y, x: g * (y * (1.0 - y)), kind="pointwise", role="activation"
 )
 _rbf: Operation = primitive(
     "rbf",
@@ -75,6 +86,7 @@ _rbf: Operation = primitive(
     lambda g, y, x, gamma: g * (-2.0 * gamma * x * y),
     lambda g, y, x, gamma: -g * (y * x * x),
     kind="pointwise",
+    role="activation",
 )
 _leaky_relu: Operation = primitive(
     "leaky_relu",
@@ -82,6 +94,7 @@ _leaky_relu: Operation = primitive(
     lambda g, y, x, slope: where(x > 0, g, g * slope),
     lambda g, y, x, slope: g * minimum(x, 0),
     kind="pointwise",
+    role="activation",
 )
 _elu: Operation = primitive(
     "elu",
@@ -89,6 +102,7 @@ _elu: Operation = primitive(
     lambda g, y, x, alpha: g * where(x > 0, 1, y + alpha),
     lambda g, y, x, alpha: g * expm1(minimum(x, 0.0)),
     kind="pointwise",
+    role="activation",
 )
 
 

@@ -39,6 +39,7 @@ matmul: Operation = primitive(
     np.matmul,
     _matmul_by_left,
     _matmul_by_right,
+    role="product",
     doc="a @ b, for vectors, matrices and stacks of matrices.",
 )
 
@@ -57,6 +58,7 @@ _linear: Operation = primitive(
     lambda g, y, x, weight, bias: _matmul_by_left(g, y, x, weight),
     lambda g, y, x, weight, bias: _matmul_by_right(g, y, x, weight),
     lambda g, y, x, weight, bias: sum_to(g, bias.shape),
+    role="product",
 )
 
 
