@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from tinygrad_ann.analysis.diagram import Box, Diagram, Edge
-from tinygrad_ann.analysis.scopes import Call, lineage
+from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Edge
+from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, lineage
 
 _MOST_SHARED = 2  # with more shared leaves than this, their edges have to cross
 
@@ -21,7 +21,7 @@ class Arrangement:
         boxes = diagram.boxes
         self.across = 3 * sum(box.is_scalar for box in boxes) > 2 * len(boxes)
         self.tail = {edge: edge.source for edge in diagram.edges}
-        self.home: dict[Box, Call | None] = {box: box.call for box in boxes}
+        self.home: dict[Box, ModuleCall | None] = {box: box.call for box in boxes}
         self.echoes: dict[Box, Box] = {}
         for source in _tangling(diagram):
             self._repeat(source)

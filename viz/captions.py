@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from itertools import zip_longest
 
-from tinygrad_ann.analysis import notation
-from tinygrad_ann.analysis.diagram import Diagram
-from tinygrad_ann.analysis.explanation import path_terms
-from tinygrad_ann.analysis.numerals import counted, number, signed
-from tinygrad_ann.analysis.paths import Paths
+from tinygrad_ann.analysis.diagrams.boxes import Diagram
+from tinygrad_ann.analysis.diagrams.paths import Paths
+from tinygrad_ann.analysis.explanations.derivation import path_terms
+from tinygrad_ann.analysis.formulas import notation
+from tinygrad_ann.analysis.formulas.numerals import counted, number, signed
 from viz import theme
 from viz.arrangement import Arrangement
 from viz.cards import bar_range

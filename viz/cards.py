@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tinygrad_ann.analysis import notation
-from tinygrad_ann.analysis.diagram import Box, Diagram, Edge, norm
-from tinygrad_ann.analysis.numerals import counted, factor, number, signed
-from tinygrad_ann.analysis.terms import nabla
+from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Edge, norm
+from tinygrad_ann.analysis.formulas import notation
+from tinygrad_ann.analysis.formulas.numerals import counted, factor, number, signed
+from tinygrad_ann.analysis.formulas.terms import nabla
 from viz import theme
 from viz.markup import cell, label, line, row, table, text, two_tone
 from viz.theme import GRADIENT, INK, LARGE, MUTED, NORMAL, VALUE

@@ -8,10 +8,10 @@ from typing import Any
 import graphviz
 
 from tinygrad_ann import Tensor
-from tinygrad_ann.analysis.diagram import Box, Edge, describe
-from tinygrad_ann.analysis.folding import shrink
-from tinygrad_ann.analysis.paths import paths_to_wrt
-from tinygrad_ann.analysis.scopes import Call, lineage
+from tinygrad_ann.analysis.diagrams.boxes import Box, Edge, describe
+from tinygrad_ann.analysis.diagrams.folding import shrink
+from tinygrad_ann.analysis.diagrams.paths import paths_to_wrt
+from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, lineage
 from viz import theme
 from viz.arrangement import Arrangement
 from viz.captions import caption
@@ -67,7 +67,7 @@ class Drawing:
         self._lines = {edge: edge_lines(edge, self._is_faded(edge)) for edge in live}
         self._widths = self._wire_widths() if plan.across else {}
 
-        self._clusters: defaultdict[Call | None, Any] = defaultdict(graphviz.Digraph)
+        self._clusters: defaultdict[ModuleCall | None, Any] = defaultdict(graphviz.Digraph)
         self._links = graphviz.Digraph()
         self._add_boxes()
         for box in diagram.boxes:
@@ -201,7 +201,7 @@ class Drawing:
             around.subgraph(cluster)
         return self._clusters[None]
 
-    def _heading(self, call: Call) -> str:
+    def _heading(self, call: ModuleCall) -> str:
         if self._plan.across or call in self._plan.wide or len(call.title + call.details) < 10:
             return heading(call.title, call.details)
         # The frame is narrow, and an edge comes down its middle.
@@ -209,7 +209,7 @@ class Drawing:
         lines = [heading(title, ""), text(call.details, theme.MUTED)]
         return table(line(words, align="left") for words in lines if words)
 
-    def _whole_model(self, calls: list[Call]) -> Call | None:
+    def _whole_model(self, calls: list[ModuleCall]) -> ModuleCall | None:
         """The module that holds all of the others, if any. A frame round it would say nothing."""
         outermost = [call for call in calls if call.parent is None]
         holders = [box.call for box in self.diagram.boxes if box.title and box.node]

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from tinygrad_ann import nn
-from tinygrad_ann.analysis.network_outline import Block, outline
-from tinygrad_ann.analysis.numerals import counted
+from tinygrad_ann.analysis.formulas.numerals import counted
+from tinygrad_ann.analysis.networks.outline import Block, outline
 from viz import theme
 from viz.markup import cell, digraph, label, line, row, strings, table, text, text_width
 from viz.picture import Picture

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_ann.analysis.network import read_network
+from tinygrad_ann.analysis.networks.dense import read_network
 from viz import theme
 from viz.markup import cell, digraph, label, line, row, strings, table, text, text_width, two_tone
 from viz.network_columns import Column, Entry, Unit, columns_of, remarks

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_ann.analysis.network import DenseLayer, Network, Numbers
-from tinygrad_ann.analysis.numerals import number, subscript, superscript
+from tinygrad_ann.analysis.formulas.numerals import number, subscript, superscript
+from tinygrad_ann.analysis.networks.dense import DenseLayer, Network, Numbers
 
 MOST_REMARKS = 4
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from string import Template
 
 from tinygrad_ann import Tensor
-from tinygrad_ann.analysis.story import Step, story
+from tinygrad_ann.analysis.explanations.narration import Moment, narrate
 from viz import theme
 from viz.chain_rule import Drawing
 from viz.markup import printable
@@ -52,7 +52,7 @@ def walkthrough(
     Step with its buttons or the arrow keys, or let it play. The options are those of `graph`.
     """
     drawing = Drawing(tensor, None, fold, depth, max_boxes)
-    steps = [_as_data(step, drawing) for step in story(drawing.diagram)]
+    steps = [_as_data(step, drawing) for step in narrate(drawing.diagram)]
     # Graphviz's titles would show as tooltips, and they hold only internal ids.
     svg = re.sub(r'<title>.*?</title>| xlink:title=".*?"', "", drawing.picture.svg())
     template = resources.files("viz").joinpath("steps.html").read_text(encoding="utf-8")
@@ -63,7 +63,7 @@ def walkthrough(
     return Walkthrough(page, min(points * 4 // 3 + 170, 900))
 
 
-def _as_data(step: Step, drawing: Drawing) -> dict[str, object]:
+def _as_data(step: Moment, drawing: Drawing) -> dict[str, object]:
     keys, edge = drawing.keys, step.edge
     inputs = [each for box in step.boxes for each in box.inputs if step.phase == "forward"]
     return {

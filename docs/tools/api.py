@@ -9,7 +9,7 @@ import tinygrad_ann as tg
 import viz
 from tinygrad_ann import data, estimators, nn, ops, optim
 from tinygrad_ann.analysis.diagnosis.findings import Finding
-from tinygrad_ann.analysis.explanation import Explanation
+from tinygrad_ann.analysis.explanations.derivation import Explanation
 from tinygrad_ann.compiler import Step
 from tinygrad_ann.nn.overview import Summary
 from tinygrad_ann.training.history import History

@@ -8,9 +8,9 @@ import pytest
 
 import tinygrad_ann as tg
 from support import finite_differences, leaf
-from tinygrad_ann.analysis.diagram import describe, norm
-from tinygrad_ann.analysis.notation import text
-from tinygrad_ann.analysis.numerals import number
+from tinygrad_ann.analysis.diagrams.boxes import describe, norm
+from tinygrad_ann.analysis.formulas.notation import text
+from tinygrad_ann.analysis.formulas.numerals import number
 
 
 def last_box(result):

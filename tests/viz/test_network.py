@@ -7,7 +7,7 @@ import tinygrad_ann as tg
 import viz
 from support import finite_differences
 from tinygrad_ann import nn
-from tinygrad_ann.analysis.network import read_network
+from tinygrad_ann.analysis.networks.dense import read_network
 
 HIDDEN = np.array([[1, -1, 1], [1, 1, 0], [0, 1, 1], [1, 0, 1]], float)
 BIASES, OUT, X = [-5.0, 0, 1, -2], [1.0, 2, -1, 0], [2, 1, 3]

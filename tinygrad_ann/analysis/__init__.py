@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tinygrad_ann.analysis.explanation import Explanation
+    from tinygrad_ann.analysis.explanations.derivation import Explanation
     from tinygrad_ann.engine.tensor import Tensor
 
 __all__ = ["explain"]
@@ -17,6 +17,8 @@ def explain(loss: Tensor, wrt: Tensor) -> Explanation:
     The result prints as text and shows as LaTeX in a notebook. It goes node by node, and then
     lists the largest paths. Its `.total` is the gradient. No `.grad` is read or changed.
     """
-    from tinygrad_ann.analysis.explanation import explanation_of  # keeps the package quick to load
+    from tinygrad_ann.analysis.explanations.derivation import (
+        explanation_of,  # keeps the package quick to load
+    )
 
     return explanation_of(loss, wrt)

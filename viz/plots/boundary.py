@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tinygrad_ann import predict
-from tinygrad_ann.analysis.network import read_network
+from tinygrad_ann.analysis.networks.dense import read_network
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.training.evaluation import decision_cut
 from viz import theme

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from tinygrad_ann.analysis.reading import (
+from tinygrad_ann.analysis.recorded.provenance import (
     before_rearranging,
     is_weight,
     live_inputs,
@@ -29,7 +29,7 @@ NORMALISING = ("center", "standardize", "scale_shift")
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class WeightUse:
     """One use of a weight, in a matrix product or a convolution."""
 
     node: Tensor
@@ -70,7 +70,7 @@ class Evidence:
                 self.consumers[x].append(node)
 
     @cached_property
-    def layers(self) -> dict[Tensor, Layer]:
+    def layers(self) -> dict[Tensor, WeightUse]:
         """The layer that each node is, if it is one, oldest first."""
         layers = {}
         for node in self.nodes:
@@ -78,10 +78,10 @@ class Evidence:
                 for position in (0, 1):  # the second wins, as data may require a gradient too
                     x = node._inputs[position]
                     if is_weight(x) and node.size and np.size(node._seen[position]):
-                        layers[node] = Layer(node, before_rearranging(x), position)
+                        layers[node] = WeightUse(node, before_rearranging(x), position)
         return layers
 
-    def layer_behind(self, x: Operand) -> Layer | None:
+    def layer_behind(self, x: Operand) -> WeightUse | None:
         """The layer whose output is `x`, give or take added terms and normalisation."""
         terms = [x] if is_tensor(x) else []
         for term in terms:
@@ -95,9 +95,9 @@ class Evidence:
         return None
 
     @cached_property
-    def next_layer(self) -> dict[Tensor, Layer]:
+    def next_layer(self) -> dict[Tensor, WeightUse]:
         """For each node that leads into a layer, the nearest such layer."""
-        found: dict[Tensor, Layer] = {}
+        found: dict[Tensor, WeightUse] = {}
         for node in reversed(self.nodes):
             if layer := self.layers.get(node) or found.get(node):
                 found.update(dict.fromkeys(live_inputs(node), layer))

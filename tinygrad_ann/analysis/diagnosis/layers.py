@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tinygrad_ann.analysis.diagnosis.evidence import Evidence, Layer
+from tinygrad_ann.analysis.diagnosis.evidence import Evidence, WeightUse
 from tinygrad_ann.analysis.diagnosis.findings import Finding
-from tinygrad_ann.analysis.reading import (
+from tinygrad_ann.analysis.recorded.provenance import (
     before_rearranging,
     live_inputs,
     op_name,
@@ -54,7 +54,7 @@ def unscaled_inputs(evidence: Evidence) -> Iterator[Finding]:
 
 def _first_layers(evidence: Evidence) -> Iterator[tuple[list[Tensor], Value]]:
     """Each layer that is applied to data: its nodes, and that data as (samples, features)."""
-    uses: defaultdict[Tensor, list[Layer]] = defaultdict(list)
+    uses: defaultdict[Tensor, list[WeightUse]] = defaultdict(list)
     for layer in evidence.layers.values():
         uses[layer.weight].append(layer)
     for layers in uses.values():
@@ -115,7 +115,7 @@ def identical_units(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _has_identical_units(evidence: Evidence, layer: Layer) -> bool:
+def _has_identical_units(evidence: Evidence, layer: WeightUse) -> bool:
     node, following = layer.node, evidence.next_layer.get(layer.node)
     weights = node._seen[layer.position]
     if following is None or weights.ndim < 2 or not layer.weight.requires_grad:
@@ -147,7 +147,7 @@ def _first_of(evidence: Evidence, nodes: list[Tensor]) -> str:
 
 def _activations(evidence: Evidence, name: str) -> Iterator[tuple[list[Tensor], Value, int]]:
     """Each layer that ends in this activation: its nodes, their inputs by unit, and its samples."""
-    groups: defaultdict[Tensor, list[tuple[Layer, Tensor]]] = defaultdict(list)
+    groups: defaultdict[Tensor, list[tuple[WeightUse, Tensor]]] = defaultdict(list)
     for node in evidence.nodes:
         if op_name(node) == name and (layer := evidence.layer_behind(node._inputs[0])):
             groups[layer.weight].append((layer, node))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_ann.analysis.diagnosis.evidence import Evidence
 from tinygrad_ann.analysis.diagnosis.findings import Finding
-from tinygrad_ann.analysis.reading import (
+from tinygrad_ann.analysis.recorded.provenance import (
     before_rearranging,
     is_weight,
     live_inputs,

@@ -5,13 +5,13 @@ For speed, it runs as reshape(reshape(x) @ W + b), with every step of every sequ
 
 from __future__ import annotations
 
-from tinygrad_ann.analysis.nodes import Node, Use, without
+from tinygrad_ann.analysis.recorded.vertices import Use, Vertex, without
 
 
-def without_stacking(nodes: list[Node], wrt: Node | None) -> list[Node]:
+def without_stacking(nodes: list[Vertex], wrt: Vertex | None) -> list[Vertex]:
     """`nodes`, with each such product taking the place of the two reshapes around it."""
 
-    def is_hidden(node: Node) -> bool:
+    def is_hidden(node: Vertex) -> bool:
         return len(node.uses) == 1 and not node.name and node is not wrt
 
     dropped = set()

@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tinygrad_ann.analysis.numerals import number, superscript
-from tinygrad_ann.analysis.terms import Term, applied, numeral, symbol
+from tinygrad_ann.analysis.formulas.numerals import number, superscript
+from tinygrad_ann.analysis.formulas.terms import Term, applied, numeral, symbol
 from tinygrad_ann.ops.indexing import ARRAY
 
 # How tightly each form binds.

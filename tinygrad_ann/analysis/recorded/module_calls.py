@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tinygrad_ann import nn
-from tinygrad_ann.analysis.numerals import counted
+from tinygrad_ann.analysis.formulas.numerals import counted
 from tinygrad_ann.engine.mode import Scope
 from tinygrad_ann.engine.tensor import Tensor
 
@@ -14,14 +14,14 @@ _KNOWN_AS = {"LayerNeuron": "Neuron"}  # what `layer.neuron(j)` returns
 
 
 @dataclass(eq=False, frozen=True)
-class Call:
+class ModuleCall:
     """One call of a module, made from within `parent`. `path` is where the model keeps it."""
 
     path: str
     kind: str
     parameters: int
     is_built_in: bool
-    parent: Call | None
+    parent: ModuleCall | None
 
     @property
     def title(self) -> str:
@@ -35,7 +35,7 @@ class Call:
         return ", ".join(part for part in (self.path and self.kind, size) if part)
 
 
-def lineage(call: Call | None) -> list[Call]:
+def lineage(call: ModuleCall | None) -> list[ModuleCall]:
     """`call` and the calls around it, outermost first."""
     calls = []
     while call is not None:
@@ -44,7 +44,7 @@ def lineage(call: Call | None) -> list[Call]:
     return calls[::-1]
 
 
-def common_call(calls: Iterable[Call | None]) -> Call | None:
+def common_call(calls: Iterable[ModuleCall | None]) -> ModuleCall | None:
     """The innermost call that holds all of `calls`."""
     levels = zip(*map(lineage, set(calls)))
     shared = [level[0] for level in levels if len(set(level)) == 1]
@@ -58,11 +58,11 @@ class Scopes:
         self._split = split  # arrays of which only some elements are in the graph
         self._paths: dict[int, str] = {}
         self._sizes: dict[int, int] = {}
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, ModuleCall] = {}
         for tensor in tensors:
             self._call(tensor._scope)
 
-    def call(self, tensor: Tensor) -> Call | None:
+    def call(self, tensor: Tensor) -> ModuleCall | None:
         """The innermost call that was running when `tensor` was made."""
         return self._call(tensor._scope)
 
@@ -70,7 +70,7 @@ class Scopes:
         """The attribute that holds `tensor`, or "" if none of the modules does."""
         return self._paths.get(id(tensor), "")
 
-    def _call(self, scope: Scope) -> Call | None:
+    def _call(self, scope: Scope) -> ModuleCall | None:
         if scope is None:
             return None
         if id(scope) not in self._calls:
@@ -84,7 +84,7 @@ class Scopes:
                     self._paths.setdefault(id(member), path)
             path, size = self._paths.get(id(module), ""), self._sizes.get(id(module), 0)
             is_built_in = kind in vars(nn) and (module is None or type(module) is vars(nn)[kind])
-            self._calls[id(scope)] = Call(
+            self._calls[id(scope)] = ModuleCall(
                 path, _KNOWN_AS.get(kind, kind), size, is_built_in, parent
             )
         return self._calls[id(scope)]

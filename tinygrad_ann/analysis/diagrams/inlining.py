@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tinygrad_ann.analysis.nodes import Node
-from tinygrad_ann.analysis.notation import FORMS
-from tinygrad_ann.analysis.numerals import number
+from tinygrad_ann.analysis.formulas.notation import FORMS
+from tinygrad_ann.analysis.formulas.numerals import number
+from tinygrad_ann.analysis.recorded.vertices import Vertex
 
 _ARITHMETIC = ("add", "subtract", "negative", "multiply", "matmul", "linear")
 _MOST_INPUTS = 5
@@ -16,20 +16,20 @@ _TERM_WIDTH = 14  # of each term of a long sum
 
 @dataclass
 class _Formula:
-    result: Node
+    result: Vertex
     width: int
     inputs: int  # how many of them are sent a gradient
     is_curved: bool  # whether it holds anything but sums, products and rearrangements
 
 
-def results_of(nodes: list[Node], on_show: set[Node | None]) -> dict[Node, Node]:
+def results_of(nodes: list[Vertex], on_show: set[Vertex | None]) -> dict[Vertex, Vertex]:
     """For each node, the one whose formula it is part of, which may be itself.
 
     A formula stays short, and has at most one curved step, which works on a single input. So a
     neuron with no names still reads as a sum, an activation and a loss.
     """
-    formulas: dict[Node, _Formula] = {}
-    inside_curve: set[Node] = set()
+    formulas: dict[Vertex, _Formula] = {}
+    inside_curve: set[Vertex] = set()
     for node in reversed(nodes):
         is_curved = node.op not in _ARITHMETIC and node.kind != "linear"
         inputs = sum(x.gradient is not None for x in node.inputs)
@@ -61,7 +61,7 @@ def results_of(nodes: list[Node], on_show: set[Node | None]) -> dict[Node, Node]
     return {node: formula.result for node, formula in formulas.items()}
 
 
-def _width(node: Node) -> int:
+def _width(node: Vertex) -> int:
     """Roughly how many characters one operation takes, with two for each name still to come."""
     operands = (number(x.value) if x.is_literal else x.name for x in node.inputs)
     is_short = node.op in FORMS or node.op in ("linear", "squared_error", "getitem")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tinygrad_ann import nn
-from tinygrad_ann.analysis.network import activation_name, evaluating, function_name
-from tinygrad_ann.analysis.reading import (
+from tinygrad_ann.analysis.networks.dense import activation_name, evaluating, function_name
+from tinygrad_ann.analysis.recorded.provenance import (
     live_inputs,
     module_of,
 )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from tinygrad_ann.analysis.nodes import Node, Use, stand_in, without
-from tinygrad_ann.analysis.notation import ELLIPSIS, text
-from tinygrad_ann.analysis.terms import Term, joined, mention
+from tinygrad_ann.analysis.formulas.notation import ELLIPSIS, text
+from tinygrad_ann.analysis.formulas.terms import Term, joined, mention
+from tinygrad_ann.analysis.recorded.vertices import Use, Vertex, stand_in, without
 from tinygrad_ann.engine.primitive import Operation, primitive
 
 _FEWEST_TERMS = 4
@@ -17,9 +17,9 @@ long_sum: Operation = primitive(
 )
 
 
-def with_long_sums(nodes: list[Node], on_show: Container[Node | None]) -> list[Node]:
+def with_long_sums(nodes: list[Vertex], on_show: Container[Vertex | None]) -> list[Vertex]:
     """`nodes`, with the unnamed partial sums of numbers merged into their totals."""
-    merged: set[Node] = set()
+    merged: set[Vertex] = set()
     for total in reversed(nodes):
         if total.op != "add" or total.shape or total in merged:
             continue
@@ -41,21 +41,21 @@ def with_long_sums(nodes: list[Node], on_show: Container[Node | None]) -> list[N
     return without(nodes, merged)
 
 
-def _become_sum(total: Node, terms: list[Use]) -> None:
+def _become_sum(total: Vertex, terms: list[Use]) -> None:
     total.inputs = [use.source for use in terms]
     total.operands = [Use(total, position, use.live) for position, use in enumerate(terms)]
     total.tensor = stand_in(long_sum, total.value)
     total.seen = [x.value for x in total.inputs]
 
 
-def largest_terms(total: Node, count: int) -> list[int]:
+def largest_terms(total: Vertex, count: int) -> list[int]:
     """The positions of the `count` largest terms, and of the last, which tends to be a bias."""
     *others, last = range(len(total.inputs))
     others.sort(key=lambda position: -abs(total.inputs[position].value))
     return [*sorted(others[:count]), last]
 
 
-def written_sum(total: Node, width: int) -> Term:
+def written_sum(total: Vertex, width: int) -> Term:
     """The formula of a long sum, with as many of its largest terms as fit in `width`."""
     for count in range(LARGEST_TERMS, 0, -1):
         *terms, last = (mention(total.inputs[i]) for i in largest_terms(total, count))

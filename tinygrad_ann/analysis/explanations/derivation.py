@@ -8,12 +8,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.analysis.diagram import Box, Diagram, Edge, describe, norm
-from tinygrad_ann.analysis.nodes import Node
-from tinygrad_ann.analysis.notation import ELLIPSIS, latex, text
-from tinygrad_ann.analysis.numerals import counted
-from tinygrad_ann.analysis.paths import Path, Paths, paths_to_wrt
-from tinygrad_ann.analysis.terms import Term, applied, joined, mention, nabla, numeral, symbol
+from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Edge, describe, norm
+from tinygrad_ann.analysis.diagrams.paths import Path, Paths, paths_to_wrt
+from tinygrad_ann.analysis.formulas.notation import ELLIPSIS, latex, text
+from tinygrad_ann.analysis.formulas.numerals import counted
+from tinygrad_ann.analysis.formulas.terms import (
+    Term,
+    applied,
+    joined,
+    mention,
+    nabla,
+    numeral,
+    symbol,
+)
+from tinygrad_ann.analysis.recorded.vertices import Vertex
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
@@ -129,7 +137,7 @@ class _Writer:
         steps.append(_amount(box.node.gradient))
         return list({text(step): step for step in steps}.values())
 
-    def sum_over(self, paths: Paths, end: Node) -> list[Equation]:
+    def sum_over(self, paths: Paths, end: Vertex) -> list[Equation]:
         equations = [[*path_terms(path), numeral(path.product)] for path in paths.largest]
         products = [path.product for path in paths.largest]
         if others := paths.in_all - len(products):
@@ -138,7 +146,7 @@ class _Writer:
         summands = [joined("+", list(map(numeral, products)))] if len(products) > 1 else []
         return [*equations, [self._name(end), *summands, numeral(end.gradient)]]
 
-    def _name(self, node: Node) -> Term:
+    def _name(self, node: Vertex) -> Term:
         return (
             applied("∂", mention(self.diagram.root), mention(node)) if self.scalars else nabla(node)
         )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_ann.analysis.scopes import Call, Scopes
+from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, Scopes
 from tinygrad_ann.engine.backward import backpropagate, contribution
 from tinygrad_ann.engine.graph import ancestors
 from tinygrad_ann.engine.primitive import Operation, constant, primitive
@@ -26,7 +26,7 @@ changed: Operation = primitive("changed", lambda x: x, lambda g, y, x: g, kind="
 
 
 @dataclass(eq=False, repr=False)
-class Node:
+class Vertex:
     """An operation's result, a leaf, or a constant, which has no gradient."""
 
     value: Value
@@ -35,8 +35,8 @@ class Node:
     origin: str = ""  # where a model keeps it, such as "layers.0.weight"
     internal: bool = False  # whether it is a module's own, as opposed to an input
     tensor: Tensor | None = None  # for an operation, the tensor that recorded it
-    call: Call | None = None
-    inputs: list[Node] = field(default_factory=list)
+    call: ModuleCall | None = None
+    inputs: list[Vertex] = field(default_factory=list)
     seen: Sequence[Value] = ()  # their values
     operands: list[Use] = field(default_factory=list)  # its own uses of those inputs
     uses: list[Use] = field(default_factory=list)  # others' uses of it
@@ -70,12 +70,12 @@ class Node:
 class Use(NamedTuple):
     """One input of one operation. A `live` one is sent a gradient."""
 
-    consumer: Node
+    consumer: Vertex
     position: int
     live: bool
 
     @property
-    def source(self) -> Node:
+    def source(self) -> Vertex:
         """The node that is used."""
         return self.consumer.inputs[self.position]
 
@@ -110,9 +110,9 @@ class Recording:
                 f"{root.name or 'The result'} does not depend on {wrt.name or 'wrt'} through any "
                 f"gradient. {fix}"
             )
-        self.nodes: list[Node] = []
-        self._known: dict[int, list[Node]] = {}  # each operand, with every value that it has had
-        self._elements: dict[tuple[Tensor, tuple[int, ...]], list[Node]] = {}
+        self.nodes: list[Vertex] = []
+        self._known: dict[int, list[Vertex]] = {}  # each operand, with every value that it has had
+        self._elements: dict[tuple[Tensor, tuple[int, ...]], list[Vertex]] = {}
         split = _read_by_element(tensors, whole={root, wrt})
         self._scopes = Scopes(tensors, split)
         for tensor in tensors:
@@ -123,7 +123,7 @@ class Recording:
         self.wrt = None if wrt is None else self._known[id(wrt)][0]
 
     def _add_operation(self, tensor: Tensor) -> None:
-        node = Node(tensor._output, self._gradients[tensor], _name(tensor), tensor=tensor)
+        node = Vertex(tensor._output, self._gradients[tensor], _name(tensor), tensor=tensor)
         node.call = self._scopes.call(tensor)
         node.inputs = list(map(self._node, tensor._inputs, tensor._seen))
         node.seen = tensor._seen
@@ -150,10 +150,10 @@ class Recording:
             versions.append(node)
             self.nodes.append(node)
 
-    def _node(self, x: Operand, seen: Value) -> Node:
+    def _node(self, x: Operand, seen: Value) -> Vertex:
         """The node for the operand `x`, as it was when it held `seen`."""
         if not isinstance(x, Tensor) and not getattr(seen, "ndim", 0):
-            return Node(seen)
+            return Vertex(seen)
         versions = self._known.setdefault(id(x), [])
         for node in versions[-1:] + versions[:1]:
             if node.value is seen or np.array_equal(node.value, seen, equal_nan=True):
@@ -164,12 +164,12 @@ class Recording:
         self.nodes.append(node)
         return node
 
-    def _leaf(self, x: Operand, seen: Value) -> Node:
+    def _leaf(self, x: Operand, seen: Value) -> Vertex:
         if not isinstance(x, Tensor):
-            return Node(seen)
+            return Vertex(seen)
         origin = self._scopes.path(x)
         internal = bool(origin) or isinstance(x, (Parameter, Buffer))
-        return Node(seen, self._gradients.get(x), _name(x), origin, internal)
+        return Vertex(seen, self._gradients.get(x), _name(x), origin, internal)
 
 
 def _check(root: Tensor, wrt: Tensor | None) -> None:
@@ -190,7 +190,7 @@ def _name(tensor: Tensor) -> str:
     return "" if tensor.name is None else str(tensor.name)
 
 
-def without(nodes: list[Node], dropped: set[Node]) -> list[Node]:
+def without(nodes: list[Vertex], dropped: set[Vertex]) -> list[Vertex]:
     """The other `nodes`, with their `uses` found afresh. None may still use a `dropped` one."""
     kept = [node for node in nodes if node not in dropped]
     for node in kept:
@@ -205,9 +205,9 @@ def stand_in(operation: Operation, value: Value) -> Tensor:
     return constant(value)._become(value, operation.op)  # type: ignore[attr-defined]
 
 
-def _reassigned(original: Node, value: Value) -> Node:
+def _reassigned(original: Vertex, value: Value) -> Vertex:
     name = original.name and f"{original.name}′"
-    node = Node(value, np.zeros_like(value)[()], name, tensor=stand_in(changed, value))
+    node = Vertex(value, np.zeros_like(value)[()], name, tensor=stand_in(changed, value))
     node.inputs, node.seen = [original], [value]
     node.operands.append(Use(node, 0, True))
     original.uses += node.operands

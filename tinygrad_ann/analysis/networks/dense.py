@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann import nn, ops
-from tinygrad_ann.analysis.reading import (
+from tinygrad_ann.analysis.recorded.provenance import (
     REARRANGING,
     is_weight,
     live_inputs,

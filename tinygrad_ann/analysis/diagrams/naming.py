@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import count
 
-from tinygrad_ann.analysis.nodes import Node
-from tinygrad_ann.analysis.numerals import subscript, superscript
+from tinygrad_ann.analysis.formulas.numerals import subscript, superscript
+from tinygrad_ann.analysis.recorded.vertices import Vertex
 
 _SUMS = ("add", "long_sum", "linear", "matmul", "conv", "conv_with_bias")
 _ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid", "tanh", "rbf")
 
 
-def name_all(nodes: list[Node]) -> None:
+def name_all(nodes: list[Vertex]) -> None:
     """Name `nodes`, which end with the root. A name that only one of them has stays as it is."""
     given = Counter(node.name for node in nodes if node.name)
     taken = {name for name, times in given.items() if times == 1}
@@ -37,7 +37,7 @@ def name_all(nodes: list[Node]) -> None:
         taken.add(name)
 
 
-def _letter(node: Node, root: Node) -> str:
+def _letter(node: Vertex, root: Vertex) -> str:
     if node.origin:
         return node.origin.rpartition(".")[2] if node.origin[-1].isalpha() else node.origin
     if node.gradient is None:
@@ -51,7 +51,7 @@ def _letter(node: Node, root: Node) -> str:
     return "z" if node.op in _SUMS else "h" if node.op in _ACTIVATIONS else "v"
 
 
-def _feeds_first_operation(constant: Node, nodes: list[Node]) -> bool:
+def _feeds_first_operation(constant: Vertex, nodes: list[Vertex]) -> bool:
     return not any(node.op for node in nodes[: nodes.index(constant)])
 
 

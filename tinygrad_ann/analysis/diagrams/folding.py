@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from tinygrad_ann.analysis.diagram import Box, Diagram, Route, connect
-from tinygrad_ann.analysis.nodes import Node
-from tinygrad_ann.analysis.numerals import counted
-from tinygrad_ann.analysis.scopes import Call, common_call, lineage
-from tinygrad_ann.analysis.sums import LARGEST_TERMS, largest_terms
+from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Route, connect
+from tinygrad_ann.analysis.diagrams.long_sums import LARGEST_TERMS, largest_terms
+from tinygrad_ann.analysis.formulas.numerals import counted
+from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, common_call, lineage
+from tinygrad_ann.analysis.recorded.vertices import Vertex
 
 _FIRST_STEPS, _LAST_STEPS = 2, 3  # what stays on show of a graph that is too long
 _MOST_INPUTS = 12
@@ -24,7 +24,7 @@ class _Part(NamedTuple):
     boxes: list[Box]
     title: str
     details: str
-    call: Call | None
+    call: ModuleCall | None
     kind: str = ""
 
 
@@ -49,12 +49,12 @@ def shrink(diagram: Diagram, depth: int | None, max_boxes: int, tidy: bool = Tru
     return _without_middle(chosen)
 
 
-def _ways_to_close(diagram: Diagram, depth: int | None, tidy: bool) -> Iterator[set[Call]]:
+def _ways_to_close(diagram: Diagram, depth: int | None, tidy: bool) -> Iterator[set[ModuleCall]]:
     """Sets of calls to close, from the one that hides least to the one that hides most."""
     steps = Counter(
         call for box in diagram.boxes if not box.is_source for call in lineage(box.call)
     )
-    levels: defaultdict[int, set[Call]] = defaultdict(set)
+    levels: defaultdict[int, set[ModuleCall]] = defaultdict(set)
     for call in steps:
         levels[len(lineage(call.parent))].add(call)
     if depth is not None:
@@ -80,13 +80,13 @@ def _fits(diagram: Diagram, max_boxes: int) -> bool:
     return max(len(diagram.boxes), 2 * max(distance.values()), wire / 6) <= max_boxes
 
 
-def _modules(diagram: Diagram, calls: set[Call]) -> list[_Part]:
+def _modules(diagram: Diagram, calls: set[ModuleCall]) -> list[_Part]:
     """Each call's steps with its own parameters. A call that would hide `wrt` stays open."""
     wrt = diagram.box_of(diagram.wrt)
     if wrt is not None and not wrt.is_source:
         used_in = {call for edge in wrt.uses for call in lineage(edge.target.call)}
         calls = calls - used_in.intersection(lineage(wrt.call))
-    inside: defaultdict[Call, list[Box]] = defaultdict(list)
+    inside: defaultdict[ModuleCall, list[Box]] = defaultdict(list)
     for box in diagram.boxes:
         outermost = next((call for call in lineage(box.call) if call in calls), None)
         if outermost and not (box is wrt and box.is_source):
@@ -128,7 +128,7 @@ def _marked(diagram: Diagram) -> set[Box | None]:
     return {diagram.box_of(diagram.wrt), diagram.box_of(diagram.trouble and diagram.trouble.node)}
 
 
-def _operations(node: Node) -> int:
+def _operations(node: Vertex) -> int:
     return len(node.inputs) - 1 if node.op == "long_sum" else bool(node.op)
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tinygrad_ann.analysis.diagram import Box, Diagram, Edge, norm
-from tinygrad_ann.analysis.nodes import Node
-from tinygrad_ann.analysis.notation import text
-from tinygrad_ann.analysis.numerals import counted, factor, number
+from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Edge, norm
+from tinygrad_ann.analysis.formulas.notation import text
+from tinygrad_ann.analysis.formulas.numerals import counted, factor, number
+from tinygrad_ann.analysis.recorded.vertices import Vertex
 
 _WIDTH = 60
 _MOST_LISTED = 4
 
 
-class Step(NamedTuple):
+class Moment(NamedTuple):
     """What happens next: the `boxes` get their values, or a gradient, which came along `edge`."""
 
     phase: Literal["forward", "backward"]
@@ -23,22 +23,22 @@ class Step(NamedTuple):
     edge: Edge | None = None
 
 
-def story(diagram: Diagram) -> Iterator[Step]:
+def narrate(diagram: Diagram) -> Iterator[Moment]:
     """The steps in the engine's own order: forward from the oldest box, back from the youngest."""
     given = [box for box in diagram.boxes if box.is_source]
     if given:
         values = _listed([_stated(box.node) if box.node else box.title for box in given])
-        yield Step("forward", f"We start from what is given: {values}.", given)
+        yield Moment("forward", f"We start from what is given: {values}.", given)
     for box in diagram.boxes:
         if not box.is_source:
-            yield Step("forward", _computed(box), [box])
+            yield Moment("forward", _computed(box), [box])
 
     root = diagram.root.name
     if diagram.root.shape:
         start = f"The backward pass starts from the sum of {root}, so ∇{root} is all ones."
     else:
         start = f"The backward pass starts from ∂{root}/∂{root} = 1."
-    yield Step("backward", start, diagram.boxes[-1:])
+    yield Moment("backward", start, diagram.boxes[-1:])
 
     waiting = {box: box.senders for box in diagram.boxes}
     for box in reversed(diagram.boxes):
@@ -46,12 +46,12 @@ def story(diagram: Diagram) -> Iterator[Step]:
             if edge.live:
                 waiting[edge.source].remove(edge)
                 outcome = _outcome(edge, waiting[edge.source], root)
-                yield Step("backward", f"{_sent(edge)}{outcome}.", [edge.source], edge)
+                yield Moment("backward", f"{_sent(edge)}{outcome}.", [edge.source], edge)
 
     leaves = [box.node for box in given if box.node and not box.is_constant]
     found = _listed([_gradient(leaf, root) for leaf in leaves])
     ending = "Every node has heard from all of its consumers, so the pass is over"
-    yield Step("backward", f"{ending}: {found}." if found else f"{ending}.", [])
+    yield Moment("backward", f"{ending}: {found}." if found else f"{ending}.", [])
 
 
 def _computed(box: Box) -> str:
@@ -103,7 +103,7 @@ def _outcome(edge: Edge, pending: list[Edge], root: str) -> str:
     return f", whose wait is over: it adds up {parts} to get {_gradient(box.node, root)}"
 
 
-def _stated(node: Node) -> str:
+def _stated(node: Vertex) -> str:
     return (
         f"{node.name} of shape {node.shape}"
         if node.shape
@@ -111,7 +111,7 @@ def _stated(node: Node) -> str:
     )
 
 
-def _gradient(node: Node, root: str) -> str:
+def _gradient(node: Vertex, root: str) -> str:
     if node.shape:
         return f"‖∇{node.name}‖ = {number(norm(node.gradient), 3)}"
     return f"∂{root}/∂{node.name} = {number(node.gradient)}"

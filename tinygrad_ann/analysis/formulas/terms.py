@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_ann.analysis.nodes import Node, Use
+from tinygrad_ann.analysis.recorded.vertices import Use, Vertex
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import Primitive, constant, is_tensor, value_of
 from tinygrad_ann.engine.tensor import Tensor
@@ -55,12 +55,12 @@ def joined(op: str, terms: Sequence[Term]) -> Term:
     return reduce(lambda left, right: applied(op, left, right), terms)
 
 
-def nabla(node: Node) -> Term:
+def nabla(node: Vertex) -> Term:
     """The symbol for the gradient of `node`."""
     return applied("∇", mention(node), is_array=bool(node.shape))._replace(has_gradient=True)
 
 
-def mention(node: Node) -> Term:
+def mention(node: Vertex) -> Term:
     """How other formulas refer to `node`: by its name if it has one, or else in full."""
     if node.name:
         return symbol(node.name, bool(node.shape))
@@ -73,7 +73,7 @@ def mention(node: Node) -> Term:
     return term.args[1] if is_scaled_by_one else term
 
 
-def definition(node: Node) -> Term:
+def definition(node: Vertex) -> Term:
     """The formula that computes `node`."""
     term = applied(node.op, *map(mention, node.inputs), is_array=bool(node.shape))
     return term._replace(options=node.options)
@@ -107,7 +107,7 @@ class _Tracer:
         self._terms[tensor] = term
         return tensor
 
-    def operand(self, node: Node, consumer: Node) -> Operand:
+    def operand(self, node: Vertex, consumer: Vertex) -> Operand:
         if node.is_literal and consumer.kind == "pointwise":
             return node.value
         return self.tensor(node.value, mention(node))

@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_ann.analysis import terms
-from tinygrad_ann.analysis.formulas import results_of
-from tinygrad_ann.analysis.naming import name_all
-from tinygrad_ann.analysis.nodes import Node, Recording, Use
-from tinygrad_ann.analysis.notation import abridged, pruned
-from tinygrad_ann.analysis.scopes import Call, common_call
-from tinygrad_ann.analysis.stacking import without_stacking
-from tinygrad_ann.analysis.sums import with_long_sums, written_sum
-from tinygrad_ann.analysis.terms import Term, applied, symbol
+from tinygrad_ann.analysis.diagrams.inlining import results_of
+from tinygrad_ann.analysis.diagrams.long_sums import with_long_sums, written_sum
+from tinygrad_ann.analysis.diagrams.naming import name_all
+from tinygrad_ann.analysis.diagrams.sequence_layers import without_stacking
+from tinygrad_ann.analysis.formulas import terms
+from tinygrad_ann.analysis.formulas.notation import abridged, pruned
+from tinygrad_ann.analysis.formulas.terms import Term, applied, symbol
+from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, common_call
+from tinygrad_ann.analysis.recorded.vertices import Recording, Use, Vertex
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
@@ -35,9 +35,9 @@ class Box:
     `node` is the value that the box shows. A folded part with several results has none.
     """
 
-    node: Node | None
-    members: list[Node]
-    call: Call | None = None
+    node: Vertex | None
+    members: list[Vertex]
+    call: ModuleCall | None = None
     title: str = ""
     details: str = ""
     inputs: list[Edge] = field(default_factory=list)
@@ -106,7 +106,7 @@ class Edge:
         return twins.index(self) + 1 if len(twins) > 1 and self.is_direct else 0
 
     @cached_property
-    def node(self) -> Node | None:
+    def node(self) -> Vertex | None:
         """The value that it carries, unless it carries several."""
         first, *others = (route[-1].source for route in self.routes)
         return first if all(other is first for other in others) else None
@@ -170,7 +170,7 @@ class Edge:
 class Trouble(NamedTuple):
     """The first NaN or infinity (`what`), which is in the "value" or the "gradient" of `node`."""
 
-    node: Node
+    node: Vertex
     where: str
     what: str
 
@@ -180,8 +180,8 @@ class Diagram:
     """`boxes` with inputs before their consumers, and `notes` on what was folded away."""
 
     boxes: list[Box]
-    root: Node
-    wrt: Node | None
+    root: Vertex
+    wrt: Vertex | None
     trouble: Trouble | None
     notes: list[str] = field(default_factory=list)
 
@@ -197,7 +197,7 @@ class Diagram:
             distance[box] = max((distance[edge.target] + 1 for edge in box.uses), default=0)
         return distance
 
-    def box_of(self, node: Node | None) -> Box | None:
+    def box_of(self, node: Vertex | None) -> Box | None:
         """The box that shows or hides `node`."""
         return next((box for box in self.boxes if node in box.members), None)
 
@@ -254,7 +254,7 @@ def norm(value: Value) -> float:
     return largest * float(np.linalg.norm(flat.astype(np.float64) / largest))
 
 
-def _routes(node: Node, shown: dict[Node, Box]) -> list[Route]:
+def _routes(node: Vertex, shown: dict[Vertex, Box]) -> list[Route]:
     """The route to each input of the formula of `node`, as it reads from left to right."""
     routes: list[Route] = []
     for use in node.operands:
@@ -265,7 +265,7 @@ def _routes(node: Node, shown: dict[Node, Box]) -> list[Route]:
     return routes
 
 
-def _first_trouble(nodes: list[Node]) -> Trouble | None:
+def _first_trouble(nodes: list[Vertex]) -> Trouble | None:
     gradients = (node for node in reversed(nodes) if node.gradient is not None)
     bad_gradient = next((node for node in gradients if not _is_finite(node.gradient)), None)
     is_harmless = bad_gradient is None and _is_finite(nodes[-1].value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tinygrad_ann.analysis.diagram import Box, Diagram, Edge
+from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Edge
 
 
 class Path(NamedTuple):

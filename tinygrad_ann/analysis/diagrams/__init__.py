@@ -1,0 +1,1 @@
+"""A pass as boxes joined by edges, small enough to read."""

@@ -1,0 +1,1 @@
+"""Operations, rules and numbers, written as a textbook writes them."""

@@ -1,0 +1,1 @@
+"""A model, neuron by neuron or layer by layer."""

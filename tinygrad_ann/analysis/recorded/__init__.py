@@ -1,0 +1,1 @@
+"""The pass that made a tensor, read from the engine's graph."""
