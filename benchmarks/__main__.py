@@ -2,6 +2,8 @@
 
 import argparse
 import sys
+import time
+from collections.abc import Collection
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -10,7 +12,7 @@ from benchmarks import harness, report
 from benchmarks.workloads import WORKLOADS
 
 
-def select(items: dict[str, Any], patterns: list[str]) -> dict[str, Any]:
+def select(items: dict[str, Any], patterns: Collection[str]) -> dict[str, Any]:
     return {
         name: item for name, item in items.items() if any(fnmatchcase(name, p) for p in patterns)
     }
@@ -21,22 +23,28 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--only", nargs="+", default=["*"], help="contenders; * is a wildcard")
     parser.add_argument("--case", nargs="+", default=["*"], help="cases; * is a wildcard")
-    parser.add_argument("--rounds", type=int, default=5, help="timed rounds after the warm-up")
+    parser.add_argument(
+        "--judge", metavar="CONTENDER", help="run only what this contender's floors need"
+    )
+    parser.add_argument("--rounds", type=int, help="timed rounds, in place of each workload's own")
     parser.add_argument("--list", action="store_true", help="show contenders and cases, and stop")
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}: choose from {', '.join(WORKLOADS)}")
-    if options.rounds < 1:
+    if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
     chosen = {}
     for name in options.names or WORKLOADS:
-        contenders = select(WORKLOADS[name].contenders, options.only)
-        cases = select(WORKLOADS[name].cases, options.case)
+        workload = WORKLOADS[name]
+        contenders = select(workload.contenders, options.only)
+        if options.judge:
+            contenders = select(contenders, workload.needed_to_judge(options.judge))
+        cases, rounds = select(workload.cases, options.case), options.rounds or workload.rounds
         if contenders and cases:
-            chosen[name] = replace(WORKLOADS[name], contenders=contenders, cases=cases)
+            chosen[name] = replace(workload, contenders=contenders, cases=cases, rounds=rounds)
     if not chosen:
-        parser.error("nothing matches --only and --case: --list shows their names")
+        parser.error("nothing matches --only, --judge and --case: --list shows their names")
     if options.list:
         for name, workload in chosen.items():
             print(f"{name}\n  contenders: {', '.join(workload.contenders)}")
@@ -47,8 +55,10 @@ def main() -> int:
     print(harness.python("-m", "benchmarks.machine").communicate()[0], flush=True)
     failed = False
     for name, workload in chosen.items():
-        results = harness.measure(workload, options.rounds)
-        print(report.section(name, workload, results), flush=True)
+        began = time.perf_counter()
+        results = harness.measure(workload)
+        print(report.section(name, workload, results))
+        print(f"Measured in {time.perf_counter() - began:.0f} s.\n", flush=True)
         failed |= any(result.error for row in results.values() for result in row.values())
     return int(failed)
 

@@ -29,11 +29,24 @@ def two_layers(xp: Any, x: Any, weight: Any) -> Any:
     return xp.tanh(weight @ xp.tanh(weight @ x))
 
 
-def robust_loss(xp: Any, weights: list[Any], x: Any, y: Any) -> Any:
-    """A pseudo-Huber loss with a penalty: something no library has built in."""
-    hidden, bias, output = weights
-    error = xp.tanh(x @ hidden + bias) @ output - y
-    return xp.mean(xp.sqrt(1 + error * error) - 1) + 0.01 * xp.sum(output * output)
+def tanh_network(xp: Any, weights: dict[str, Any], x: Any) -> Any:
+    """What `nn.MLP(sizes, "tanh")` computes from its `state_dict()`."""
+    for i in range(len(weights) // 2):
+        x = (xp.tanh(x) if i else x) @ weights[f"layers.{i}.weight"] + weights[f"layers.{i}.bias"]
+    return x
+
+
+def equation_loss(xp: Any, u: Any, curvature: Any, x: Any) -> Any:
+    """How far the network u is from solving u″ = −sin 3x, with u = 0 at the first and last x."""
+    return xp.mean((curvature + xp.sin(3 * x)) ** 2) + u[0, 0] ** 2 + u[-1, 0] ** 2
+
+
+def log_posterior(xp: Any, theta: Any, x: Any, y: Any) -> Any:
+    """A logistic regression whose coefficients share a prior of unknown scale."""
+    log_scale, intercept, coefficients = theta[0], theta[1], theta[2:]
+    logits = x @ coefficients + intercept
+    prior = xp.sum(coefficients**2) * xp.exp(-2 * log_scale) + log_scale**2 + intercept**2
+    return xp.sum(y * logits - xp.softplus(logits)) - prior / 2 - len(coefficients) * log_scale
 
 
 def scalar_neuron(weights: list[Any], activate: bool) -> Callable[[list[Any]], Any]:

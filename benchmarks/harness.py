@@ -1,33 +1,59 @@
 """Measure a workload: contenders take turns, each in its own process, over several rounds."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import time
+import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.spec import Contender, Result, Results, Script, Workload
+from benchmarks.spec import Contender, Result, Results, Workload
 
+ROOT = Path(__file__).parents[1]
 SETTLE = 0.15  # seconds for the previous contender's threads to stop spinning
 # These hold NumPy to an old kernel, and deny a checkout the bytecode that installed packages have.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
-RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def python(*arguments: str, environment: dict[str, str] | None = None) -> subprocess.Popen[str]:
     inherited = {name: value for name, value in os.environ.items() if name not in UNSET}
+    # Without a safe path, the working directory would hide the source of an earlier commit.
+    paths = {"PYTHONPATH": str(ROOT), "PYTHONSAFEPATH": "1"}
     return subprocess.Popen(
         [sys.executable, *arguments],
-        cwd=Path(__file__).parents[1],
-        env=inherited | (environment or {}),
+        env=inherited | paths | (environment or {}),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
     )
+
+
+@cache
+def source_at(commit: str) -> TemporaryDirectory[str]:
+    """The library as it was at `commit`, in a folder that lasts as long as this process."""
+    command = ["git", "archive", "--format=zip", "-0", commit, "tinygrad_ann", "viz"]
+    archive = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    folder = TemporaryDirectory()
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder.name)
+    return folder
+
+
+def environment_of(contender: Contender) -> dict[str, str]:
+    if contender.commit is None:
+        return contender.environment
+    path = os.pathsep.join([source_at(contender.commit).name, str(ROOT)])
+    return contender.environment | {"PYTHONPATH": path}
+
+
+def start(contender: Contender) -> subprocess.Popen[str]:
+    return python("-m", "benchmarks.worker", environment=environment_of(contender))
 
 
 @contextmanager
@@ -40,68 +66,66 @@ def busy_core() -> Iterator[None]:
             spinner.kill()
 
 
-def run_script(script: Script, number: int) -> dict[str, Any]:
-    start = time.perf_counter()
-    with python("-c", script.source, str(number)) as process:
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-    if status:
-        return {"error": f"exit status {os.waitstatus_to_exitcode(status)}"}
-    return {"seconds": seconds, "memory": usage.ru_maxrss * RSS_UNIT} | json.loads(printed or "{}")
+def ask(worker: subprocess.Popen[str], result: Result, action: str, **arguments: Any) -> None:
+    """Add the worker's reply to `result`. Once a case has failed, nothing more is asked of it."""
+    if result.error:
+        return
+    with suppress(BrokenPipeError):  # a worker that has died gives no reply, which is reported
+        os.write(worker.stdin.fileno(), f"{json.dumps([action, arguments])}\n".encode())
+    line = worker.stdout.readline()
+    reply = json.loads(line) if line else {"error": f"exit status {worker.wait()}"}
+    for name, value in reply.items():
+        if isinstance(getattr(result, name), list):
+            getattr(result, name).append(value)
+        else:
+            setattr(result, name, value)
 
 
-def ask(worker: subprocess.Popen[str], action: str, **arguments: Any) -> dict[str, Any]:
-    if worker.poll() is None:
-        print(json.dumps([action, arguments]), file=worker.stdin, flush=True)
-        if reply := worker.stdout.readline():
-            return json.loads(reply)
-    return {"error": f"exit status {worker.wait()}"}
-
-
-def record(result: Result, reply: dict[str, Any]) -> None:
-    result.error = reply.get("error")
-    result.check = reply.get("check", result.check)
-    if "seconds" in reply and result.first is None:
-        result.first = reply["seconds"]
-    elif "seconds" in reply:
-        result.seconds.append(reply["seconds"])
-        if "memory" in reply:
-            result.memory.append(reply["memory"])
-        if "epochs" in reply:
-            result.epochs.append(reply["epochs"])
-
-
-def measure(workload: Workload, rounds: int) -> Results:
-    """Run a warm-up and `rounds` rounds. A contender that fails a case sits out the rest of it."""
+def measure(workload: Workload) -> Results:
     results = {case: {name: Result() for name in workload.contenders} for case in workload.cases}
 
-    def unfailed(name: str) -> list[tuple[str, Result]]:
-        return [(case, row[name]) for case, row in results.items() if not row[name].error]
-
-    def turn(name: str, case: str, number: int) -> dict[str, Any]:
+    def prepare(worker: subprocess.Popen[str], name: str, case: str, **more: Any) -> None:
         contender = workload.contenders[name]
-        if isinstance(contender, Script):
-            return run_script(contender, number)
-        if number == 0:
-            task = {"module": contender.module, "task": workload.task}
-            arguments = workload.cases[case] | contender.options
-            return ask(workers[name], "prepare", case=case, arguments=arguments, **task)
-        with busy_core() if contender.busy_core else nullcontext():
-            return ask(workers[name], "measure", case=case, repeat_for=workload.repeat_for)
+        arguments = workload.cases[case] | contender.options | more
+        task = {"module": contender.module, "task": workload.task, "arguments": arguments}
+        ask(worker, results[case][name], "prepare", case=case, **task)
 
-    with ExitStack() as stack:
-        workers = {
-            name: stack.enter_context(python("-m", "benchmarks.worker", environment=c.environment))
-            for name, c in workload.contenders.items()
-            if isinstance(c, Contender)
-        }
-        for number in range(rounds + 1):
-            for name in workload.contenders:
-                time.sleep(SETTLE)
-                for case, result in unfailed(name):
-                    record(result, turn(name, case, number))
+    def time_once(worker: subprocess.Popen[str], name: str, case: str) -> None:
+        with busy_core() if workload.contenders[name].busy_core else nullcontext():
+            ask(worker, results[case][name], "measure", case=case, repeat_for=workload.repeat_for)
+
+    def in_lasting_processes(workers: dict[str, subprocess.Popen[str]]) -> None:
         for name, worker in workers.items():
-            for case, result in unfailed(name):
-                record(result, ask(worker, "check", case=case))
+            for case, row in results.items():
+                prepare(worker, name, case)
+                ask(worker, row[name], "warm_up", case=case)
+        for _ in range(workload.rounds):
+            for name, worker in workers.items():
+                time.sleep(SETTLE)
+                for case in results:
+                    time_once(worker, name, case)
+        for name, worker in workers.items():
+            for case, row in results.items():
+                ask(worker, row[name], "check", case=case)
+
+    def in_new_process(name: str, case: str, number: int) -> None:
+        result, whole = results[case][name], workload.timed == "process"
+        began = time.perf_counter()
+        with start(workload.contenders[name]) as worker:
+            # Luck decides how many epochs a whole process needs, so each round has its own seed.
+            prepare(worker, name, case, **({"seed": number} if whole else {}))
+            time_once(worker, name, case)
+            ask(worker, result, "check", case=case)
+        if whole and not result.error:
+            result.seconds[-1] = time.perf_counter() - began
+
+    if workload.timed == "steady":
+        with ExitStack() as stack:
+            contenders = workload.contenders.items()
+            in_lasting_processes({name: stack.enter_context(start(c)) for name, c in contenders})
+    else:
+        for number in range(workload.rounds):
+            for case in results:
+                for name in workload.contenders:
+                    in_new_process(name, case, number)
     return results

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-LIBRARIES = {"numba", "torch", "jax", "scikit-learn", "autograd", "micrograd"}
+LIBRARIES = {"llvmlite", "torch", "jax", "scikit-learn", "autograd", "micrograd"}
 
 
 def main() -> None:

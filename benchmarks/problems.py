@@ -1,5 +1,7 @@
-"""The data and the models that every contender shares."""
+"""The tasks, or the parts of them, that are written once for every library."""
 
+import resource
+import sys
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -9,70 +11,112 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks import formulas
+from benchmarks import datasets, formulas, models
+from benchmarks.datasets import Split
 from benchmarks.spec import Trial
-from tinygrad_ann import data
 
-Split = tuple[NDArray[Any], NDArray[Any]]
-VOCABULARY = 1000
+EQUATION_NETWORK = [1, 29, 29, 1]
+EQUATION_POINTS = np.linspace(-1, 1, 157, dtype=np.float32)[:, None]
+
+
+def accuracy(logits: Any, y: NDArray[Any]) -> float:
+    return float(np.mean(np.asarray(logits).argmax(axis=-1) == y))
+
+
+def magnitude(result: Any) -> float:
+    """The sum of the absolute values in an array or a dict of arrays, whatever their order."""
+    arrays = result.values() if isinstance(result, dict) else [result]
+    return sum(np.abs(np.asarray(array)).sum(dtype=float) for array in arrays)
+
+
+def peak_memory() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def to_97(epoch: Trial) -> Trial:
+    """Train an epoch at a time, testing after each."""
+    scores = [0.0]
+
+    def run() -> None:
+        while scores[-1] < 0.97:
+            if len(scores) > 20:
+                raise RuntimeError(f"only {scores[-1]:.2%} after 20 epochs")
+            epoch.run()
+            scores.append(epoch.check())
+
+    def figures() -> dict[str, float]:
+        return {"epochs": len(scores) - 1, "memory": peak_memory()}
+
+    return Trial(run, lambda: scores[-1], figures=figures)
+
+
+def step_by_step(step: Callable[..., Any], batches: list[Any]) -> Trial:
+    """One call for each batch. The result is the loss that one more call starts from."""
+
+    def run() -> float:
+        for batch in batches:
+            loss = step(*batch)
+        return float(loss)  # this waits for a library that works in the background
+
+    return Trial(run, lambda: float(step(*batches[0])), len(batches))
 
 
 @cache
-def dataset(name: str) -> tuple[Split, Split]:
-    """A training and a test set."""
-    if name == "mnist":
-        return data.mnist()
-    if name == "moons":
-        return data.moons(2048, seed=0), data.moons(2048, seed=1)
-    if name == "dense":
-        (x, y), (x_test, y_test) = dataset("mnist")
-        mean, scale = x.mean(), x.std()
-        return ((x - mean) / scale, y), ((x_test - mean) / scale, y_test)
-    if name == "images":
-        return tuple((x.reshape(-1, 1, 28, 28), y) for x, y in dataset("mnist"))
-
-    # Ten classes that any of the models can tell apart within a few hundred steps.
-    random = np.random.default_rng(0)
-    y = random.integers(0, 10, 4200)
-    if name == "sequences":
-        signal = random.normal(size=(10, 1, 32))[y]
-        x = (signal + random.normal(size=(len(y), 28, 32))).astype(np.float32)
-    else:
-        length = {"sentences": 32, "fields": 8}[name]
-        x = random.choice(range(0, VOCABULARY, 50), (len(y), length)) + y[:, None]
-    return (x[:3200], y[:3200]), (x[3200:], y[3200:])
+def upstream_gradient(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    return np.random.default_rng(1).standard_normal(shape, np.float32)
 
 
-def training_data(name: str, rows: int | None) -> tuple[Split, Split]:
-    (x, y), test = dataset(name)
-    return (x[:rows], y[:rows]), test
+def layer_trial(prepare: Callable[[NDArray[Any]], Trial], shape: list[int], memory: bool) -> Trial:
+    """A layer's pass over a batch; with `memory`, also what it adds to the process's peak."""
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    if not memory:
+        return prepare(x)
+    prepare(x[:1]).run()  # the library's own code is not the layer's memory
+    trial, before = prepare(x), peak_memory()
+    return Trial(trial.run, trial.check, figures=lambda: {"memory": peak_memory() - before})
 
 
-def steps_timed(rows: int, batch_size: int, epochs: int, per_step: bool) -> int:
-    return epochs * -(-rows // batch_size) if per_step else epochs
+def dense_weights(sizes: list[int], seed: int = 0) -> dict[str, NDArray[np.float32]]:
+    """An MLP's starting weights, named and laid out as in our `state_dict()`."""
+    draw, weights = models.starting_weights(sizes, seed), {}
+    for i, (n_in, n_out) in enumerate(pairwise(sizes)):
+        weights[f"layers.{i}.weight"] = draw(n_out, n_in).T.copy()
+        weights[f"layers.{i}.bias"] = np.zeros(n_out, np.float32)
+    return weights
 
 
-def accuracy(logits: NDArray[Any], y: NDArray[Any]) -> float:
-    predicted = logits[:, 0] > 0 if logits.shape[1] == 1 else logits.argmax(axis=1)
-    return float(np.mean(predicted == y))
+def transformed(kind: str, xp: Any) -> tuple[Callable[..., Any], list[Any]]:
+    """A function and its arguments.
 
+    Beside its operations and transformations, `xp` has `place`, which makes its own kind of array,
+    `ravel_tree`, and `network(sizes)`, a function of the weights and an input.
+    """
+    if kind == "posterior":
+        x, y = (xp.place(a.astype(float)) for a in datasets.samples([23, 2], 470))
+        theta = xp.place(np.linspace(-0.5, 0.5, 25))
+        return xp.grad(lambda theta: formulas.log_posterior(xp, theta, x, y)), [theta]
 
-def train_to_97(trial: Trial) -> dict[str, Any]:
-    """Train an epoch at a time, testing after each."""
-    for epoch in range(1, 21):
-        trial.run()
-        if (reached := trial.check()) >= 0.97:
-            return {"check": reached, "epochs": epoch}
-    raise RuntimeError(f"only {reached:.2%} after 20 epochs")
+    sizes, rows = {
+        "per-sample": ([31, 45, 26, 7], 113),
+        "ensemble": ([5, 14, 14, 3], 42),
+        "hessian": ([8, 17, 9, 3], 61),
+    }[kind]
+    network, (x, labels) = xp.network(sizes), datasets.samples(sizes, rows)
+    x, y = xp.place(x), xp.place(np.eye(sizes[-1], dtype=np.float32)[labels])
+    weights = {name: xp.place(value) for name, value in dense_weights(sizes).items()}
 
+    def loss(weights: dict[str, Any], x: Any, y: Any) -> Any:
+        return -xp.sum(y * xp.log_softmax(network(weights, x), -1))
 
-def dense_weights(sizes: list[int], seed: int = 0) -> list[Split]:
-    """He-initialised (weight, bias) pairs, so that no peer needs more epochs for a poor start."""
-    random = np.random.default_rng(seed)
-    return [
-        (random.normal(0, (2 / n_in) ** 0.5, (n_in, n_out)).astype("f4"), np.zeros(n_out, "f4"))
-        for n_in, n_out in pairwise(sizes)
-    ]
+    if kind == "per-sample":
+        return xp.vmap(xp.grad(loss), (None, 0, 0)), [weights, x, y]
+    if kind == "ensemble":
+        each = [dense_weights(sizes, seed) for seed in range(53)]
+        stacked = {name: xp.place(np.stack([one[name] for one in each])) for name in weights}
+        return xp.vmap(xp.grad(loss), (0, None, None)), [stacked, x, y]
+    vector, unravel = xp.ravel_tree(weights)
+    return xp.hessian(lambda vector: loss(unravel(vector), x, y)), [vector]
 
 
 def operands(family: str, shape: list[int]) -> Split:
@@ -90,25 +134,17 @@ def derivative_trial(xp: Any, library: Any, kind: str) -> Trial:
         derivative = library.hessian(lambda x: formulas.rosenbrock(xp, x))
     else:
         derivative = library.jacobian(lambda x: formulas.two_layers(xp, x, weight))
-    return Trial(lambda: derivative(x), lambda: np.abs(derivative(x)).sum())
-
-
-def regression() -> tuple[list[NDArray[Any]], list[Split]]:
-    """Starting weights and 500 batches for `formulas.robust_loss`."""
-    random = np.random.default_rng(0)
-    weights = [random.normal(0, 0.3, shape).astype("f4") for shape in [(8, 16), (16,), (16,)]]
-    x = random.normal(size=(500, 16, 8)).astype("f4")
-    return weights, list(zip(x, np.sin(x[..., 0]) + x[..., 1]))
+    return Trial(lambda: derivative(x), lambda: magnitude(derivative(x)))
 
 
 def scalar_trial(make_neuron: Callable[[list[float], bool], Any], cleared: float | None) -> Trial:
     """A 2-16-16-1 network on 20 points; `make_neuron` returns a neuron and its parameters."""
-    x, y = data.moons(20, seed=0)
+    x, y = datasets.samples([2, 2], 20)
     points, targets = x.tolist(), y.astype(float).tolist()
-    layers, parameters = [], []
-    for weight, _ in dense_weights([2, 16, 16, 1]):
-        hidden = weight.shape[1] > 1
-        built = [make_neuron([*column, 0.1], hidden) for column in weight.T.tolist()]
+    sizes, layers, parameters = [2, 16, 16, 1], [], []
+    draw = models.starting_weights(sizes)
+    for n_in, n_out in pairwise(sizes):
+        built = [make_neuron([*row, 0.1], n_out > 1) for row in draw(n_out, n_in).tolist()]
         layers.append([neuron for neuron, _ in built])
         parameters += [parameter for _, own in built for parameter in own]
 
@@ -120,60 +156,17 @@ def scalar_trial(make_neuron: Callable[[list[float], bool], Any], cleared: float
     return Trial(run, lambda: sum(abs(float(parameter.grad)) for parameter in parameters))
 
 
-def estimator_trial(classifier: Any, **options: Any) -> Trial:
-    """Fit a new scikit-learn style classifier for two epochs of MNIST."""
+def estimator_trial(classifier: Any, model: list[int], rows: int | str, epochs: int) -> Trial:
+    """Fit a scikit-learn style classifier from the start. `model` says only what data it gets."""
     from sklearn.exceptions import ConvergenceWarning
 
     warnings.simplefilter("ignore", ConvergenceWarning)
-    (x, y), test = dataset("mnist")
-    model = classifier(max_iter=2, random_state=0, **options)
-    return Trial(lambda: model.fit(x, y), lambda: model.score(*test))
+    x, y = datasets.samples(model, rows)
+    classifier.set_params(max_iter=epochs, random_state=0)
 
+    def check() -> float:
+        if classifier.n_iter_ != epochs:
+            raise RuntimeError(f"stopped after {classifier.n_iter_} epochs of {epochs}")
+        return classifier.score(*datasets.held_out(model, rows))
 
-def network(name: str, nn: Any, **sequence_options: Any) -> Any:
-    """Build a model from `nn`, which is PyTorch's or ours: the two share their names."""
-
-    class Recurrent(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.lstm = nn.LSTM(32, 64, **sequence_options)
-            self.head = nn.Linear(64, 10)
-
-        def forward(self, x: Any) -> Any:
-            return self.head(self.lstm(x)[0][:, -1])
-
-    class Transformer(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.embedding = nn.Embedding(VOCABULARY, 64)
-            self.attention = nn.MultiheadAttention(64, 4, **sequence_options)
-            self.feed_forward = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 64))
-            self.norm1, self.norm2 = nn.LayerNorm(64), nn.LayerNorm(64)
-            self.head = nn.Linear(64, 10)
-
-        def forward(self, tokens: Any) -> Any:
-            x = self.embedding(tokens)
-            x = self.norm1(x + self.attention(x, x, x, need_weights=False)[0])
-            x = self.norm2(x + self.feed_forward(x))
-            return self.head(x.mean(axis=1))
-
-    def lenet() -> Any:
-        return nn.Sequential(
-            *(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
-            *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
-        )
-
-    def embedding() -> Any:
-        return nn.Sequential(
-            *(nn.Embedding(VOCABULARY, 16), nn.Flatten()),
-            *(nn.Linear(8 * 16, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 10)),
-        )
-
-    builders = {
-        "lenet": lenet,
-        "lstm": Recurrent,
-        "transformer": Transformer,
-        "embedding": embedding,
-    }
-    return builders[name]()
+    return Trial(lambda: classifier.fit(x, y), check)

@@ -3,6 +3,7 @@
 import math
 import re
 from statistics import median
+from typing import Any
 
 from benchmarks.spec import Limit, Ratio, Result, Results, Workload
 
@@ -27,19 +28,29 @@ def table(rows: list[dict[str, str]]) -> str:
 
 def measured(workload: Workload, case: str, name: str, result: Result) -> dict[str, str]:
     row = {"case": case, "contender": name}
-    row |= dict.fromkeys(["median", "range", "first call", "peak memory", workload.check], "")
+    row |= dict.fromkeys(["median", "range", "first run", "peak memory", workload.check], "")
     row["epochs"] = ", ".join(map(str, result.epochs))
     if result.error:
         return row | {"median": "**failed**: " + result.error.splitlines()[0].replace("|", r"\|")}
     row["median"] = duration(median(result.seconds))
     if len(result.seconds) > 1:
         row["range"] = f"{duration(min(result.seconds))} to {duration(max(result.seconds))}"
-    row["first call"] = duration(result.first)
+    if result.first is not None:
+        row["first run"] = duration(result.first)
     if result.memory:
         row["peak memory"] = megabytes(median(result.memory))
     if result.check is not None:
         row[workload.check] = f"{result.check:.5g}"
     return row
+
+
+def verdict(goal_met: bool, floor_met: bool | None, checks: list[Any], tolerance: float) -> str:
+    """`floor_met` is None where there is no floor, and so is the check of a mere yardstick."""
+    if None not in checks and not math.isclose(checks[0], checks[-1], rel_tol=tolerance):
+        return "**results differ**"
+    if goal_met:
+        return "goal met"
+    return {True: "floor met", False: "**below floor**", None: ""}[floor_met]
 
 
 def judge_ratio(target: Ratio, row: dict[str, Result], tolerance: float) -> dict[str, str] | None:
@@ -59,32 +70,34 @@ def judge_ratio(target: Ratio, row: dict[str, Result], tolerance: float) -> dict
         return median(getattr(result, target.measure))
 
     best = min(peers, key=lambda name: figure(peers[name]))
-    ratio = round(figure(peers[best]) / figure(subject), 2)
-    checks = (subject.check, peers[best].check)
-    if None not in checks and not math.isclose(*checks, rel_tol=tolerance):
-        verdict = "**results differ**"
-    elif target.goal and ratio >= target.goal:
-        verdict = "goal met"
-    elif target.floor:
-        verdict = "floor met" if ratio >= target.floor else "**below floor**"
-    else:
-        verdict = ""
-    against = best if target.measure == "seconds" else f"{best} (memory)"
-    return cells | {"against": against, "result": f"{ratio:.2f}×", "verdict": verdict}
-
-
-def judge_limit(target: Limit, row: dict[str, Result]) -> dict[str, str] | None:
-    if target.beyond and target.beyond not in row:
-        return None
-    cells = {"against": target.beyond or "", "floor": f"under {duration(target.seconds)}"}
-    if any(row[name].error for name in (target.subject, target.beyond) if name):
-        return cells | {"verdict": "**failed**"}
-    seconds = median(row[target.subject].seconds)
-    if target.beyond:
-        seconds = max(0, seconds - median(row[target.beyond].seconds))
+    ratio = figure(peers[best]) / figure(subject)
+    goal_met = target.goal is not None and ratio >= target.goal
+    floor_met = ratio >= target.floor if target.floor else None
     return cells | {
-        "result": duration(seconds) + (" more" if target.beyond else ""),
-        "verdict": "floor met" if seconds < target.seconds else "**below floor**",
+        "against": best if target.measure == "seconds" else f"{best} (memory)",
+        "result": f"{ratio:.2f}×",
+        "verdict": verdict(goal_met, floor_met, [subject.check, peers[best].check], tolerance),
+    }
+
+
+def judge_limit(target: Limit, row: dict[str, Result], tolerance: float) -> dict[str, str] | None:
+    if target.against and target.against not in row:
+        return None
+    cells = {"against": target.against, "floor": f"at most {duration(target.floor)}"}
+    if target.goal is not None:
+        cells["goal"] = f"at most {duration(target.goal)}"
+    compared = [row[name] for name in (target.subject, target.against) if name]
+    if any(result.error for result in compared):
+        return cells | {"verdict": "**failed**"}
+    seconds, direction = median(compared[0].seconds), ""
+    if target.against:
+        seconds -= median(compared[1].seconds)
+        direction = " more" if seconds > 0 else " less"
+    goal_met = target.goal is not None and seconds <= target.goal
+    checks = [result.check for result in compared]
+    return cells | {
+        "result": duration(abs(seconds)) + direction,
+        "verdict": verdict(goal_met, seconds <= target.floor, checks, tolerance),
     }
 
 
@@ -98,7 +111,7 @@ def verdicts(workload: Workload, results: Results) -> list[dict[str, str]]:
         for target in workload.targets:
             cells = None
             if target.subject in row and isinstance(target, Limit):
-                cells = judge_limit(target, row)
+                cells = judge_limit(target, row, workload.tolerance)
             elif target.subject in row and re.fullmatch(target.cases, case):
                 cells = judge_ratio(target, row, workload.tolerance)
             if cells:

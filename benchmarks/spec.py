@@ -1,5 +1,6 @@
 """Describe a benchmark: what runs, who runs it, and what the figures must reach."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,27 +13,18 @@ class Trial:
     run: Callable[[], object]
     check: Callable[[], float | None]
     steps: float = 1
+    figures: Callable[[], dict[str, float]] = dict  # the run's own `memory` or `epochs`
 
 
 @dataclass(frozen=True)
 class Contender:
-    """Runs the task from `contenders/<module>.py`, with `options`, in a process that lasts."""
+    """Runs the task from `contenders/<module>.py`, with `options`, in a process of its own."""
 
     module: str
     options: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
     busy_core: bool = False
-
-
-@dataclass(frozen=True)
-class Script:
-    """Python source, timed from the start of a new process to its end.
-
-    Its argument is the round's number. It may print a JSON object with `check` and `epochs`, and
-    with its own `seconds` or `memory`.
-    """
-
-    source: str
+    commit: str | None = None  # take the library from this commit, not from the working tree
 
 
 @dataclass(frozen=True)
@@ -49,11 +41,12 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Limit:
-    """`subject` takes at most `seconds`, not counting the time of the contender `beyond`."""
+    """`subject` takes at most `floor` seconds, beyond the time of the contender `against`."""
 
     subject: str
-    seconds: float
-    beyond: str | None = None
+    floor: float
+    against: str = ""
+    goal: float | None = None
 
 
 @dataclass(frozen=True)
@@ -61,14 +54,27 @@ class Workload:
     """Cases, each a set of arguments for `task`, that every contender runs."""
 
     title: str
-    contenders: dict[str, Contender | Script]
+    contenders: dict[str, Contender]
     targets: list[Ratio | Limit]
     task: str = ""
     cases: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
     check: str = "accuracy"
-    tolerance: float = 0.02  # how far, relatively, the checks of compared contenders may differ
+    tolerance: float = 0.03  # how far, relatively, the checks of compared contenders may differ
     # Short calls repeat for this long. Training never repeats, so that all train equally long.
     repeat_for: float = 0
+    # Runs after a warm-up; the first run in a new process; or all of a process that runs once.
+    timed: Literal["steady", "first", "process"] = "steady"
+    rounds: int = 5
+
+    def needed_to_judge(self, subject: str) -> set[str]:
+        """The subject, if it has a floor here, and the contenders that its floors refer to."""
+        against = [t.against for t in self.targets if t.subject == subject and t.floor]
+        return {
+            name
+            for name in self.contenders
+            for pattern in against
+            if name == subject or re.fullmatch(pattern, name)
+        }
 
 
 @dataclass

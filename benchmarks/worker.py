@@ -13,24 +13,28 @@ trials: dict[str, Trial] = {}
 
 
 def prepare(case: str, module: str, task: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Import, build and call once: the warm-up, and the cost of a first call."""
-    start = perf_counter()
+    """Import the library, and build the data and the model. None of this is timed."""
     contender = importlib.import_module(f"benchmarks.contenders.{module}")
     trials[case] = getattr(contender, task)(**arguments)
+    return {}
+
+
+def warm_up(case: str) -> dict[str, Any]:
+    start = perf_counter()
     trials[case].run()
-    return {"seconds": perf_counter() - start}
+    return {"first": perf_counter() - start}
 
 
 def measure(case: str, repeat_for: float) -> dict[str, Any]:
-    run = trials[case].run
+    trial = trials[case]
     if repeat_for:
-        run()  # other cases have pushed this one out of the caches
+        trial.run()  # other cases have pushed this one out of the caches
     calls, start = 0, perf_counter()
     while True:
-        run()
+        trial.run()
         calls += 1
         if (elapsed := perf_counter() - start) >= repeat_for:
-            return {"seconds": elapsed / calls / trials[case].steps}
+            return {"seconds": elapsed / calls / trial.steps} | trial.figures()
 
 
 def check(case: str) -> dict[str, Any]:
@@ -40,7 +44,7 @@ def check(case: str) -> dict[str, Any]:
 
 def main() -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
-    actions = {action.__name__: action for action in (prepare, measure, check)}
+    actions = {action.__name__: action for action in (prepare, warm_up, measure, check)}
     for line in sys.stdin:
         action, arguments = json.loads(line)
         try:

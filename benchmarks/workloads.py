@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from benchmarks.datasets import SEQUENCE
 from benchmarks.formulas import FAMILIES
-from benchmarks.spec import Contender, Limit, Ratio, Script, Workload
+from benchmarks.spec import Contender, Limit, Ratio, Workload
 
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
-PEERS = "(torch|jax|sklearn)-.*"
-MNIST = {"model": [784, 128, 64, 10], "data": "mnist", "batch_size": 64}
+RELEASE = "4621d3d"  # 0.1.0
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 
 def both_thread_counts(name: str, module: str, **options: Any) -> dict[str, Contender]:
@@ -18,117 +18,310 @@ def both_thread_counts(name: str, module: str, **options: Any) -> dict[str, Cont
     }
 
 
-def script(module: str, expression: str, one_thread: bool = False) -> Script:
-    """A new process that prints `expression`, in which `c` is a contender's module."""
-    return Script(
-        f"import json, os, sys; os.environ.update({ONE_THREAD if one_thread else {}})\n"
-        f"from benchmarks import problems; from benchmarks.contenders import {module} as c\n"
-        f"print(json.dumps({expression}))"
-    )
-
-
-def to_97(module: str, one_thread: bool = False, **options: Any) -> Script:
-    # Luck decides between two epochs and three, so each round has another seed.
-    trial = f"c.train(**{MNIST | options}, seed=int(sys.argv[1]))"
-    return script(module, f"problems.train_to_97({trial})", one_thread)
+def now_and_released(contender: Contender) -> dict[str, Contender]:
+    return {"eager": contender, "released": replace(contender, commit=RELEASE)}
 
 
 OURS = {"ours": Contender("ours")}
-LOOP = {"ours-loop": Contender("ours", {"way": "loop"})}
-COMPILED = {"compiled": Contender("ours", {"way": "compile"})}
+PURE = {"pure": Contender("ours", {"pure": True})}
+UNCOMPILED = Contender("ours", {"compile": False})
+EAGER = now_and_released(UNCOMPILED)
+ENGINE = now_and_released(Contender("our_engine"))
 TORCH = both_thread_counts("torch", "with_torch")
-SKLEARN = both_thread_counts("sklearn", "with_sklearn")
-JAX = {"jax-jit": Contender("with_jax"), "jax-scan": Contender("with_jax", {"scan": True})}
+TORCH_1 = {"torch-1": TORCH["torch-1"]}
+JIT = {"jax-jit": Contender("with_jax")}
+SCAN = {"jax-scan": Contender("with_jax", {"scan": True})}
 AUTOGRAD = {"autograd": Contender("with_autograd")}
 LIMIT = {"limit": Contender("limit")}
+TRAINERS = OURS | EAGER | TORCH | JIT | SCAN
 
-WORKLOADS = {
+PEERS = "(torch|jax)-.*"
+NO_SLOWER = Ratio("eager", "released", 1 / 1.1)
+EAGER_TARGETS = [NO_SLOWER, Ratio("eager", "torch-.*")]
+MODEL_TARGETS = [Ratio("ours", PEERS, 1.3, 2), Ratio("ours", "jax-.*"), *EAGER_TARGETS]
+
+MODELS = {
+    "mnist": {"model": [784, 128, 64, 10], "batch_size": 64, "rows": "mnist"},
+    "narrow": {"model": [117, 93, 41, 7], "batch_size": 52, "rows": 70_000},
+    "deep": {"model": [301, 173, 139, 67, 13], "batch_size": 90, "rows": 31_000},
+    "million": {"model": [610, 870, 540, 11], "batch_size": 210, "rows": 7_350},
+    "table": {"model": [13, 27, 19, 3], "batch_size": 24, "rows": 2_400},
+    "gpt": {"model": "gpt", "batch_size": 19, "rows": 19 * 20},
+    "gru": {"model": "gru", "batch_size": 36, "rows": 36 * 50},
+    "lstm": {"model": "lstm", "batch_size": 36, "rows": 36 * 80},
+    "cnn": {"model": "cnn", "batch_size": 44, "rows": 44 * 16},
+}
+
+
+def epoch_of(*names: str) -> dict[str, dict[str, Any]]:
+    return {name: MODELS[name] for name in names}
+
+
+def calls_of(name: str, count: int) -> dict[str, Any]:
+    return {key: MODELS[name][key] for key in ("model", "batch_size")} | {"count": count}
+
+
+def fit_of(name: str, steps: int) -> dict[str, Any]:
+    """A fit of so many steps, in epochs of at most 500."""
+    epochs = -(-steps // 500)
+    return MODELS[name] | {"rows": steps // epochs * MODELS[name]["batch_size"], "epochs": epochs}
+
+
+def first_calls(*names: str) -> Workload:
+    return Workload(
+        "The first compiled step in a new process, with the import of llvmlite but not of the "
+        "library. The loss is the second step's.",
+        task="steps",
+        cases={name: calls_of(name, 1) for name in names},
+        contenders=OURS | JIT,
+        targets=[Ratio("ours", "jax-jit", 0.67, 2)],
+        check="loss",
+        tolerance=1e-3,
+        timed="first",
+        rounds=3,
+    )
+
+
+TRAINING = {
     "mnist": Workload(
-        "One epoch of 784-128-64-10 on MNIST with Adam, by batch size.",
+        "One epoch of 784-128-64-10 on MNIST at batch 64.",
         task="train",
-        cases={f"batch-{size}": MNIST | {"batch_size": size} for size in (64, 32, 256)},
-        contenders=OURS | LOOP | COMPILED | TORCH | JAX | SKLEARN | LIMIT,
+        cases=epoch_of("mnist"),
+        contenders=TRAINERS | LIMIT,
         targets=[
-            Ratio("ours", "torch-.*", 1.25, 2, cases="batch-64"),
-            Ratio("ours", "sklearn-.*", 1.8, 3, cases="batch-64"),
-            Ratio("ours", "torch-.*", 1, 2, cases="batch-(32|256)"),
-            Ratio("ours-loop", "ours"),
-            Ratio("compiled", "jax-scan", 1.2, 2, cases="batch-64"),
-            Ratio("compiled", "torch-.*", 3, 5, cases="batch-64"),
-            Ratio("compiled", PEERS, 1, 2, cases="batch-(32|256)"),
-            Ratio("compiled", "limit", goal=0.75, cases="batch-(32|256)"),
+            Ratio("ours", "jax-.*", 2, 3),
+            Ratio("ours", "torch-.*", 4, 6),
+            Ratio("ours", "limit"),
+            *EAGER_TARGETS,
         ],
     ),
-    "variants": Workload(
-        "One epoch on standardised inputs, which have no zeros; of 784-512-256-10 on 20,000 "
-        "images; and of 784-100-50-30-10 on 30,000 standardised images at batch 100.",
+    "mlp": Workload(
+        "One epoch on inputs with no zeros: 117-93-41-7 on 70,000 rows at batch 52, and "
+        "301-173-139-67-13 on 31,000 at batch 90.",
+        task="train",
+        cases=epoch_of("narrow", "deep"),
+        contenders=TRAINERS | LIMIT,
+        targets=[*MODEL_TARGETS, Ratio("ours", "limit")],
+    ),
+    "million": Workload(
+        "35 steps of 610-870-540-11, a million weights, at batch 210. Either goal will do.",
+        task="train",
+        cases=epoch_of("million"),
+        contenders=TRAINERS | LIMIT,
+        targets=[
+            Ratio("ours", PEERS, 1, 2),
+            Ratio("ours", "limit", goal=0.85),
+            Ratio("ours", "jax-.*"),
+            *EAGER_TARGETS,
+        ],
+    ),
+    "gpt": Workload(
+        "20 steps of a GPT at batch 19: two causal blocks of width 88 with 4 heads, on 45 tokens.",
+        task="train",
+        cases=epoch_of("gpt"),
+        contenders=TRAINERS,
+        targets=MODEL_TARGETS,
+    ),
+    "recurrent": Workload(
+        "50 steps of a GRU and 80 of an LSTM at batch 36: 47 inputs of 21 numbers, and 76 units.",
+        task="train",
+        cases=epoch_of("gru", "lstm"),
+        contenders=TRAINERS,
+        targets=MODEL_TARGETS,
+    ),
+    "cnn": Workload(
+        "16 steps at batch 44 of three convolutions (22, 38 and 54 channels) with batch norm and "
+        "pooling, on 3 × 24 × 24 images; nhwc is PyTorch's channels-last layout.",
+        task="train",
+        cases=epoch_of("cnn"),
+        contenders=TRAINERS | both_thread_counts("torch-nhwc", "with_torch", channels_last=True),
+        targets=MODEL_TARGETS,
+        tolerance=0.05,
+    ),
+    "table": Workload(
+        "One step of 13-27-19-3 at batch 24, called from Python for each batch.",
+        task="steps",
+        cases={"": calls_of("table", 1000)},
+        contenders=OURS | PURE | EAGER | TORCH | JIT,
+        targets=[Ratio("ours", PEERS, 1, 2), Ratio("pure", PEERS), *EAGER_TARGETS],
+        check="loss",
+    ),
+    "estimator": Workload(
+        "`MLPClassifier.fit` with its defaults, 200 epochs, on a table of 2,300 × 57; and with "
+        "`max_iter=2` on MNIST.",
+        task="estimator",
+        cases={
+            "defaults": {"model": [57, 100, 6], "rows": 2300, "epochs": 200},
+            "mnist": {"model": [784, 100, 10], "rows": "mnist", "epochs": 2},
+        },
+        contenders=OURS | EAGER | both_thread_counts("sklearn", "with_sklearn") | SCAN,
+        targets=[Ratio("ours", "sklearn-.*", 2.5, 5), Ratio("ours", "jax-scan"), NO_SLOWER],
+        rounds=3,
+    ),
+}
+
+STARTING_AND_SHARING = {
+    "process": Workload(
+        "A whole process: import, load MNIST, and train until the test accuracy is 97%.",
+        task="to_97",
+        cases=epoch_of("mnist"),
+        contenders=OURS | TORCH | JIT | SCAN,
+        targets=[
+            Ratio("ours", "torch-.*", 2.3, 4),
+            Ratio("ours", "jax-.*", 1.6, 3),
+            Ratio("ours", PEERS, 1, measure="memory"),
+        ],
+        timed="process",
+        rounds=3,
+    ),
+    "first-dense": first_calls("mnist", "narrow", "deep", "million", "table"),
+    "first-layers": first_calls("gpt", "gru", "lstm", "cnn"),
+    "any-fit": Workload(
+        "The only `fit` of a new process, by model and number of steps.",
         task="train",
         cases={
-            "dense": MNIST | {"data": "dense"},
-            "wide": MNIST | {"model": [784, 512, 256, 10], "rows": 20_000},
-            "odd": {
-                "model": [784, 100, 50, 30, 10],
-                "data": "dense",
-                "batch_size": 100,
-                "rows": 30_000,
-            },
+            f"{name}-{steps}": fit_of(name, steps)
+            for name, lengths in [
+                ("table", [10, 500, 3000, 10_000]),
+                ("deep", [10, 100, 500, 10_000]),
+                ("gru", [10, 30, 100, 500]),
+            ]
+            for steps in lengths
         },
-        contenders=OURS | COMPILED | TORCH | JAX | LIMIT,
-        targets=[
-            Ratio("ours", "torch-.*"),
-            Ratio("compiled", PEERS, 1, 2),
-            Ratio("compiled", "limit", goal=0.75),
-        ],
+        contenders=OURS | {"eager": UNCOMPILED},
+        targets=[Limit("ours", 1, "eager", goal=0)],
+        timed="first",
+        rounds=1,
+    ),
+    "search": Workload(
+        "`GridSearchCV(n_jobs=-1)` in a new process: six fits of 30 epochs on 12,000 rows.",
+        task="search",
+        cases={"": {"model": [57, 6], "rows": 18_000}},
+        contenders=OURS | {"eager": UNCOMPILED},
+        targets=[Ratio("ours", "eager", 1)],
+        timed="first",
+        rounds=3,
     ),
     "busy": Workload(
-        "An MNIST epoch while another process keeps one core busy; 0.667× is 1.5 times slower.",
+        "An MNIST epoch while another process holds a core; 0.833× is 1.2 times as long.",
         task="train",
-        cases={"": MNIST | {"exact": True}},
+        cases=epoch_of("mnist"),
         contenders={
-            **OURS,
-            "ours-busy": Contender("ours", busy_core=True),
-            "compiled-1": replace(COMPILED["compiled"], environment=ONE_THREAD),
-            "compiled-busy": replace(COMPILED["compiled"], busy_core=True),
+            "ours": Contender("ours", {"exact": True}, busy_core=True),
+            "idle-1": Contender("ours", {"exact": True}, ONE_THREAD),
+            "jax-scan": replace(SCAN["jax-scan"], busy_core=True),
         },
-        targets=[
-            Ratio("ours-busy", "ours", 1 / 1.5),
-            Ratio("compiled-busy", "compiled-1", 1 / 1.5),
-        ],
-        check="sum of weights",
+        targets=[Ratio("ours", "idle-1", 1 / 1.2)],
+        check="sum of weights (JAX: accuracy)",
         tolerance=0,
     ),
     "import": Workload(
         "A process that only imports the library.",
-        contenders={"ours": Script("import tinygrad_ann"), "numpy": Script("import numpy")},
-        targets=[Limit("ours", 0.05, beyond="numpy")],
-    ),
-    "process": Workload(
-        "A whole process: import, load MNIST, and train until the test accuracy is 97%. "
-        "Each round has its own seed.",
+        task="importing",
         contenders={
-            "ours": to_97("ours"),
-            "torch-1": to_97("with_torch", one_thread=True),
-            "torch-all": to_97("with_torch"),
-            "jax-jit": to_97("with_jax"),
-            "jax-scan": to_97("with_jax", scan=True),
+            name: Contender("our_engine", {"module": module})
+            for name, module in [("ours", "tinygrad_ann"), ("numpy", "numpy")]
+        },
+        targets=[Limit("ours", 0.05, "numpy")],
+    ),
+}
+
+FUNCTIONS = {
+    "transforms": Workload(
+        "The gradient for each of 113 samples (31-45-26-7); those of 53 networks (5-14-14-3) on 42 "
+        "rows; a Hessian of 345 weights on 61 rows; and in float64, the gradient of a logistic "
+        "regression's log-posterior, on 470 × 23. Here `eager` has one thread.",
+        task="transformed",
+        cases={kind: {"kind": kind} for kind in ("per-sample", "ensemble", "hessian", "posterior")},
+        contenders={
+            **OURS | PURE | JIT | TORCH_1,
+            "eager": replace(UNCOMPILED, environment=ONE_THREAD),
         },
         targets=[
-            Ratio("ours", "torch-.*", 2, 3),
-            Ratio("ours", "jax-.*", 1.3, 2),
-            Ratio("ours", "torch-.*", 1, measure="memory"),
-            Ratio("ours", "jax-.*", 1, measure="memory"),
+            Ratio("pure", "jax-jit", 1, 2),
+            Ratio("ours", "jax-jit", 1, 2),
+            Ratio("eager", "torch-1", 0.7, 1, cases="per-sample|ensemble|hessian"),
         ],
+        check="sum of entries",
+        tolerance=1e-4,
+        repeat_for=0.08,
+    ),
+    "equation": Workload(
+        "One step of 1-29-29-1 on 157 points, with the network's second derivative in the loss.",
+        task="equation",
+        cases={"": {"count": 150}},
+        contenders=TRAINERS | PURE,
+        targets=[Ratio("ours", "jax-.*", 1.5, 3), Ratio("pure", "jax-.*"), *EAGER_TARGETS],
+        check="loss",
+    ),
+    "predict": Workload(
+        "`predict` with 301-173-139-67-13, from a NumPy array to a NumPy array, by rows.",
+        task="predict",
+        cases={str(rows): {"model": MODELS["deep"]["model"], "rows": rows} for rows in (10_000, 1)},
+        contenders=OURS | {"released": Contender("ours", commit=RELEASE)} | TORCH | JIT,
+        targets=[
+            Ratio("ours", PEERS, 1, 2),
+            Ratio("ours", "jax-jit"),
+            replace(NO_SLOWER, subject="ours"),
+        ],
+        check="sum of outputs",
+        tolerance=1e-4,
+        repeat_for=0.1,
+    ),
+    "predict-memory": Workload(
+        "The working memory of `predict`, apart from its result, on ten times the rows.",
+        task="predict_memory",
+        contenders={
+            "ours": Contender("ours", {"rows": 100_000}),
+            "tenth": Contender("ours", {"rows": 10_000}),
+        },
+        targets=[Ratio("ours", "tenth", 0.995, measure="memory")],
+        rounds=1,
+    ),
+}
+
+ONE_LAYER = now_and_released(Contender("ours", environment=ONE_THREAD)) | TORCH_1
+EAGER_ONLY = {
+    "corners": Workload(
+        "Forward and backward through one layer, on one thread. A convolution is 3 × 3, is named "
+        "by its input's channels, and adds 16.",
+        task="layer",
+        cases={
+            "conv-72": {"name": "conv", "shape": [14, 72, 27, 27]},
+            "conv-232": {"name": "conv", "shape": [14, 232, 9, 9]},
+            "layer-norm": {"name": "layer-norm", "shape": [23, 61, 312]},
+            "gelu": {"name": "gelu", "shape": [23, 61, 312]},
+            "gru": {"name": "gru", "shape": [36, *SEQUENCE]},
+        },
+        contenders=ONE_LAYER
+        | {"torch-nhwc-1": Contender("with_torch", {"channels_last": True}, ONE_THREAD)},
+        targets=[Ratio("eager", "torch-.*", 0.8, 1), NO_SLOWER],
+        check="sum of gradients",
+        tolerance=1e-4,
+        repeat_for=0.05,
+    ),
+    "conv-memory": Workload(
+        "What a convolution's forward and backward pass over 46 × 72 × 54 × 54 adds to the peak "
+        "memory of a new process; 0.667× is 1.5 times as much.",
+        task="layer",
+        cases={"": {"name": "conv", "shape": [46, 72, 54, 54], "memory": True}},
+        contenders=ONE_LAYER,
+        targets=[Ratio("eager", "torch-1", 1 / 1.5, 1, measure="memory")],
+        check="sum of gradients",
+        tolerance=1e-4,
+        timed="first",
+        rounds=1,
     ),
     "scalar": Workload(
         "A scalar 2-16-16-1 network on 20 points, forward and backward: the same graph operator "
         "by operator, and from each library's own Neuron.",
         task="scalar_graph",
         cases={"operators": {"built_in": False}, "neurons": {"built_in": True}},
-        contenders=OURS | {"micrograd": Contender("with_micrograd")},
-        targets=[Ratio("ours", "micrograd", 1.7, 3)],
+        contenders=ENGINE | {"micrograd": Contender("with_micrograd")},
+        targets=[NO_SLOWER, Ratio("eager", "micrograd")],
         check="sum of gradients",
         tolerance=1e-4,
-        repeat_for=0.25,
+        repeat_for=0.15,
     ),
     "ops": Workload(
         "Forward and backward through each family of operations, in float64, by size.",
@@ -138,144 +331,48 @@ WORKLOADS = {
             for size, shape, square in [
                 ("10", [2, 5], [3, 3]),
                 ("1e4", [100, 100], [100, 100]),
-                ("1e6", [1000, 1000], [1000, 1000]),
+                ("250k", [500, 500], [500, 500]),
             ]
             for family in FAMILIES
         },
-        contenders=OURS | TORCH | AUTOGRAD,
-        targets=[
-            Ratio("ours", "torch-.*", 1.5, cases=".*-10"),
-            Ratio("ours", "autograd", 3, cases=".*-10"),
-            Ratio("ours", "torch-.*", cases=".*-1e[46]"),
-            Ratio("ours", "autograd", 1, cases=".*-1e[46]"),
-        ],
+        contenders=ENGINE | TORCH | AUTOGRAD,
+        targets=[*EAGER_TARGETS, Ratio("eager", "autograd")],
         check="sum of gradients",
         tolerance=1e-6,
         repeat_for=0.015,
     ),
     "rows": Workload(
-        "Time per row of a loop over a tensor's rows, backward included: 1× is linear, and "
-        "quadratic would be 0.06×.",
+        "Time per row of a loop over 8,000 rows of a tensor, backward included. Against 500 rows, "
+        "1× is linear, and quadratic would be 0.06×.",
         task="row_loop",
         cases={"iterate": {"indexed": False}, "index": {"indexed": True}},
-        contenders={f"ours-{rows}": Contender("ours", {"rows": rows}) for rows in (500, 8000)},
-        targets=[Ratio("ours-8000", "ours-500", 1 / 1.5, 1)],
+        contenders=now_and_released(Contender("our_engine", {"rows": 8000}))
+        | {"500-rows": Contender("our_engine", {"rows": 500})},
+        targets=[NO_SLOWER, Ratio("eager", "500-rows")],
         check="mean gradient",
         tolerance=0,
-        repeat_for=0.1,
+        repeat_for=0.05,
+        rounds=3,
     ),
     "derivatives": Workload(
         "A 100 × 100 Hessian (Rosenbrock's function) and Jacobian (two tanh layers).",
         task="derivatives",
         cases={kind: {"kind": kind} for kind in ("hessian", "jacobian")},
-        contenders=OURS | AUTOGRAD,
-        targets=[Ratio("ours", "autograd", 2)],
+        contenders=ENGINE | AUTOGRAD,
+        targets=[NO_SLOWER, Ratio("eager", "autograd")],
         check="sum of entries",
         tolerance=1e-9,
-        repeat_for=0.1,
-    ),
-    "lenet": Workload(
-        "One training step of LeNet-5 at batch 64; nhwc is PyTorch's channels-last layout.",
-        task="train",
-        cases={
-            "": {
-                "model": "lenet",
-                "data": "images",
-                "batch_size": 64,
-                "rows": 6400,
-                "per_step": True,
-            }
-        },
-        contenders={
-            **OURS,
-            **COMPILED,
-            **TORCH,
-            **both_thread_counts("torch-nhwc", "with_torch", channels_last=True),
-            **JAX,
-        },
-        targets=[Ratio("ours", "torch-.*", 1), Ratio("compiled", PEERS, 1.3, 2)],
-        tolerance=0.05,
-    ),
-    "layers": Workload(
-        "One training step at batch 32: an LSTM (28 steps, 32 to 64), a transformer block "
-        "(32 tokens, width 64, 4 heads), and an embedding MLP with batch norm.",
-        task="train",
-        cases={
-            model: {"model": model, "data": data, "batch_size": 32, "per_step": True}
-            for model, data in [
-                ("lstm", "sequences"),
-                ("transformer", "sentences"),
-                ("embedding", "fields"),
-            ]
-        },
-        contenders=OURS | COMPILED | TORCH,
-        targets=[Ratio("ours", "torch-.*", 1), Ratio("compiled", "torch-.*")],
-        tolerance=0.05,
-    ),
-    "estimator": Workload(
-        "`MLPClassifier.fit` for two epochs of MNIST: 128-64 at batch 64, and the default network.",
-        task="estimator",
-        cases={"128-64": {"hidden_layer_sizes": [128, 64], "batch_size": 64}, "default": {}},
-        contenders=OURS | {"compiled": Contender("ours", {"compile": True})} | SKLEARN,
-        targets=[Ratio("ours", "sklearn-.*", 1.8), Ratio("compiled", "sklearn-.*")],
-    ),
-    "predict": Workload(
-        "The working memory of `predict`, apart from its result, on ten times the rows.",
-        contenders={
-            f"ours-{rows}": script("ours", f"c.predict_memory({rows})")
-            for rows in (10_000, 100_000)
-        },
-        targets=[Ratio("ours-100000", "ours-10000", 1, measure="memory")],
-    ),
-    "moons": Workload(
-        "One training step of 2-16-16-1 on moons at batch 32, through `fit`.",
-        task="train",
-        cases={
-            "": {
-                "model": [2, 16, 16, 1],
-                "data": "moons",
-                "batch_size": 32,
-                "epochs": 20,
-                "per_step": True,
-            }
-        },
-        contenders=OURS | COMPILED | TORCH | JAX,
-        targets=[
-            Ratio("ours", "torch-.*"),
-            Ratio("compiled", "torch-.*", 20, 50),
-            Ratio("compiled", "jax-scan", 1, 2),
-        ],
-    ),
-    "custom": Workload(
-        "One step with a user-written loss on small tensors, through `tg.compile`.",
-        task="custom_loss",
-        contenders={
-            **OURS,
-            "compiled": Contender("ours", {"compiled": True}),
-            "compiled-numpy": Contender("ours", {"compiled": True, "backend": "numpy"}),
-            **TORCH,
-        },
-        targets=[
-            Ratio("compiled", "torch-.*", 4, 8),
-            Ratio("compiled", "ours", 2, 4),
-            Ratio("compiled-numpy", "ours"),
-        ],
-        check="loss",
-    ),
-    "compilation": Workload(
-        "The first compiled `fit` of the MNIST model in a new process, Numba's import included.",
-        contenders={
-            "cold": script("ours", "c.first_compilation(cached=False)"),
-            "cached": script("ours", "c.first_compilation(cached=True)"),
-        },
-        targets=[Limit("cold", 5), Limit("cached", 1)],
+        repeat_for=0.05,
     ),
     "drawing": Workload(
         "Laying out and saving a scalar graph of 200 nodes.",
         task="drawing",
         cases={"svg": {"suffix": ".svg"}},
-        contenders=OURS,
+        contenders={"ours": Contender("our_engine")},
         targets=[Limit("ours", 1)],
         check="nodes",
+        rounds=3,
     ),
 }
+
+WORKLOADS = TRAINING | STARTING_AND_SHARING | FUNCTIONS | EAGER_ONLY

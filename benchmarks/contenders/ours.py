@@ -1,182 +1,193 @@
-"""tinygrad_ann, through its public names."""
+"""tinygrad_ann's networks, through its public names. Release 0.1.0 runs the eager ones too."""
 
-import os
-from time import perf_counter
+import tracemalloc
+from collections.abc import Callable
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import tinygrad_ann as tg
-from benchmarks import formulas, problems
+from benchmarks import datasets, formulas, models, problems
+from benchmarks.datasets import Model
 from benchmarks.spec import Trial
 from tinygrad_ann import Tensor, nn, optim
 
 
-def train(
-    model: list[int] | str,
-    data: str,
-    batch_size: int,
-    rows: int | None = None,
-    epochs: int = 1,
-    per_step: bool = False,
-    seed: int = 0,
-    way: str = "fit",
-    exact: bool = False,
-) -> Trial:
-    """Train by `way`: fit, compile, or a user's own loop. `exact` checks weights, not accuracy."""
-    (x, y), test = problems.training_data(data, rows)
+class Attention(nn.Module):
+    def __init__(self) -> None:
+        self.heads = nn.MultiheadAttention(models.WIDTH, models.HEADS)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.heads(x, x, x, need_weights=False, is_causal=True)[0]
+
+
+def initialised(network: nn.Module, draw: models.Draw) -> nn.Module:
+    tables = {id(m.weight) for _, m in network.named_modules() if isinstance(m, nn.Embedding)}
+    for name, parameter in network.named_parameters():
+        if "bias" in name:
+            parameter.data = 0
+        elif parameter.ndim == 2 and id(parameter) not in tables:  # stored as (inputs, outputs)
+            parameter.data = draw(*parameter.shape[::-1]).T.copy()
+        elif parameter.ndim > 1:
+            parameter.data = draw(*parameter.shape)
+    return network
+
+
+def build(model: Model, seed: int = 0) -> nn.Module:
     tg.manual_seed(seed)
-    network = problems.network(model, nn) if isinstance(model, str) else nn.MLP(model)
+    named = isinstance(model, str)
+    network = models.named_network(model, nn, Attention, np.arange) if named else nn.MLP(model)
+    return initialised(network, models.starting_weights(model, seed))
+
+
+def train(
+    model: Model, rows: int | str, seed: int = 0, exact: bool = False, **options: Any
+) -> Trial:
+    """`fit`, given `options`. With `exact`, the result is the weights and not the accuracy."""
+    x, y = datasets.samples(model, rows)
+    network = build(model, seed)
     optimizer = optim.Adam(network.parameters())
-    loss = nn.binary_cross_entropy_with_logits if model[-1] == 1 else nn.cross_entropy
-
-    def fit() -> None:
-        tg.fit(
-            network,
-            x,
-            y,
-            loss=loss,
-            optimizer=optimizer,
-            epochs=epochs,
-            batch_size=batch_size,
-            progress=False,
-            compile=way == "compile",
-        )
-
-    def loop() -> None:
-        for _ in range(epochs):
-            for inputs, targets in tg.data.batches(x, y, batch_size=batch_size):
-                optimizer.zero_grad()
-                loss(network(inputs), targets).backward()
-                optimizer.step()
+    options = {"loss": nn.cross_entropy, "epochs": 1, "progress": False} | options
 
     def check() -> float:
         if exact:
-            return sum(np.abs(p.numpy()).sum(dtype=float) for p in network.parameters())
-        return tg.accuracy(network, *test)
+            return problems.magnitude(network.state_dict())
+        x_test, y_test = datasets.held_out(model, rows)
+        return problems.accuracy(tg.predict(network, x_test), y_test)
 
-    steps = problems.steps_timed(len(x), batch_size, epochs, per_step)
-    return Trial(loop if way == "loop" else fit, check, steps)
-
-
-def operations(family: str, shape: list[int]) -> Trial:
-    values, constant = problems.operands(family, shape)
-    x, c = Tensor(values, requires_grad=True), Tensor(constant)
-    formula = formulas.FAMILIES[family]
-
-    def run() -> None:
-        x.grad = None
-        formula(tg, x, c).sum().backward()
-
-    return Trial(run, lambda: np.abs(x.grad).sum())
+    return Trial(lambda: tg.fit(network, x, y, optimizer=optimizer, **options), check)
 
 
-def row_loop(rows: int, indexed: bool) -> Trial:
-    x = Tensor(np.ones((rows, 64)), requires_grad=True)
-
-    def run() -> None:
-        x.grad = None
-        each_row = (x[i] for i in range(rows)) if indexed else x
-        sum((row * row).sum() for row in each_row).backward()
-
-    return Trial(run, lambda: x.grad.mean(), steps=rows)
+def to_97(**case: Any) -> Trial:
+    return problems.to_97(train(**case))
 
 
-def derivatives(kind: str) -> Trial:
-    return problems.derivative_trial(tg, tg, kind)
+def stepping(
+    loss: Callable[..., Tensor],
+    network: nn.Module,
+    batches: list[Any],
+    compile: bool = True,
+    **options: Any,
+) -> Trial:
+    optimizer = optim.Adam(network.parameters())
 
-
-def scalar_graph(built_in: bool) -> Trial:
-    def make_neuron(values: list[float], activate: bool) -> tuple[Any, list[Tensor]]:
-        if not built_in:
-            weights = [Tensor(value, requires_grad=True) for value in values]
-            return formulas.scalar_neuron(weights, activate), weights
-        neuron = nn.Neuron(len(values) - 1, "relu" if activate else None)
-        for parameter, value in zip(neuron.parameters(), values, strict=True):
-            parameter.data = value
-        return neuron, list(neuron.parameters())
-
-    return problems.scalar_trial(make_neuron, cleared=None)
-
-
-def custom_loss(compiled: bool = False, backend: str | None = None) -> Trial:
-    values, batches = problems.regression()
-    weights = [Tensor(value, requires_grad=True) for value in values]
-    optimizer = optim.Adam(weights)
-
-    def loss(x: Any, y: Any) -> Tensor:
-        return formulas.robust_loss(tg, weights, x, y)
-
-    def eager_step(x: Any, y: Any) -> None:
+    def eager_step(*batch: Any) -> Tensor:
         optimizer.zero_grad()
-        loss(x, y).backward()
+        value = loss(*batch)
+        value.backward()
         optimizer.step()
+        return value
 
-    step = tg.compile(loss, optimizer, backend=backend) if compiled else eager_step
+    if not compile:
+        return problems.step_by_step(eager_step, batches)
+
+    @cache  # so that `tg.compile`, and whatever it imports, is part of the first run
+    def compiled() -> tuple[Any, Trial]:
+        step = tg.compile(loss, optimizer, **options)
+        return step, problems.step_by_step(step, batches)
 
     def run() -> None:
-        for x, y in batches:
-            step(x, y)
+        step, trial = compiled()
+        trial.run()
+        require_compiled(step)
 
-    return Trial(run, lambda: loss(*batches[0]).item(), steps=len(batches))
+    return Trial(run, lambda: compiled()[1].check(), len(batches))
 
 
-def estimator(**options: Any) -> Trial:
+def require_compiled(function: Any) -> None:
+    if function.fallback is not None:
+        raise RuntimeError(f"not compiled: {function.fallback}")
+
+
+def steps(model: Model, batch_size: int, count: int, **options: Any) -> Trial:
+    network, batches = build(model), datasets.batches(model, batch_size, count)
+    return stepping(lambda x, y: nn.cross_entropy(network(x), y), network, batches, **options)
+
+
+def equation(count: int, **options: Any) -> Trial:
+    network = nn.MLP(problems.EQUATION_NETWORK, "tanh")
+    network.load_state_dict(problems.dense_weights(problems.EQUATION_NETWORK))
+    x = Tensor(problems.EQUATION_POINTS, requires_grad=True)
+
+    def loss() -> Tensor:
+        u = network(x)
+        (slope,) = tg.gradients(u, [x])
+        (curvature,) = tg.gradients(slope, [x])
+        return formulas.equation_loss(tg, u, curvature, problems.EQUATION_POINTS)
+
+    return stepping(loss, network, [()] * count, **options)
+
+
+def transformed(kind: str, compile: bool = True, **options: Any) -> Trial:
+    def network(sizes: list[int]) -> Callable[..., Tensor]:
+        model = nn.MLP(sizes, "tanh")
+        return lambda weights, x: nn.functional_call(model, weights, x)
+
+    xp = SimpleNamespace(**vars(tg), place=np.asarray, network=network)
+    function, arguments = problems.transformed(kind, xp)
+    if compile:
+        function = tg.compile(function, **options)
+
+    def check() -> float:
+        if compile:
+            require_compiled(function)
+        return problems.magnitude(function(*arguments))
+
+    return Trial(lambda: function(*arguments), check)
+
+
+def predict(model: Model, rows: int) -> Trial:
+    network, (x, _) = build(model), datasets.samples(model, rows)
+    return Trial(lambda: tg.predict(network, x), lambda: problems.magnitude(tg.predict(network, x)))
+
+
+def predict_memory(rows: int) -> Trial:
+    """The most memory that `predict` holds at once, apart from its result."""
+    network, x = build([784, 128, 64, 10]), np.ones((rows, 784), np.float32)
+
+    def figures() -> dict[str, float]:
+        tracemalloc.start()
+        result = tg.predict(network, x)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return {"memory": peak - result.nbytes}
+
+    return Trial(lambda: tg.predict(network, x), lambda: None, figures=figures)
+
+
+def layer(name: str, shape: list[int], memory: bool = False) -> Trial:
+    module = initialised(models.single_layer(name, nn, shape), models.starting_weights(name))
+
+    def prepare(values: Any) -> Trial:
+        x = Tensor(values, requires_grad=True)
+
+        def run() -> None:
+            x.grad = None
+            module.zero_grad()
+            output = module(x)[0] if name == "gru" else module(x)
+            output.backward(problems.upstream_gradient(output.shape))
+
+        return Trial(run, lambda: problems.magnitude(x.grad))
+
+    return problems.layer_trial(prepare, shape, memory)
+
+
+def estimator(model: list[int], rows: int | str, epochs: int, **options: Any) -> Trial:
     from tinygrad_ann.estimators import MLPClassifier
 
-    return problems.estimator_trial(MLPClassifier, **options)
+    return problems.estimator_trial(MLPClassifier(**options), model, rows, epochs)
 
 
-def drawing(suffix: str) -> Trial:
-    """Draw every operation of a small scalar network, 200 nodes or just over."""
-    import tempfile
-    from pathlib import Path
+def search(model: list[int], rows: int, **options: Any) -> Trial:
+    from sklearn.model_selection import GridSearchCV
 
-    import viz
+    from tinygrad_ann.estimators import MLPClassifier
 
-    random = np.random.default_rng(0)
-    layers = [
-        [
-            formulas.scalar_neuron(
-                [Tensor(value, requires_grad=True) for value in random.normal(size=n_in + 1)], True
-            )
-            for _ in range(n_out)
-        ]
-        for n_in, n_out in [(3, 6), (6, 6), (6, 1)]
-    ]
-    loss = formulas.scalar_loss(layers, [[Tensor(value) for value in (0.5, -1.0, 2.0)]], [1.0])
-    loss.backward()
-
-    def draw(suffix: str) -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "graph").with_suffix(suffix)
-            viz.graph(loss, fold=False).save(path)
-            return path.read_bytes()
-
-    return Trial(lambda: draw(suffix), lambda: draw(".svg").count(b'class="node box '))
-
-
-def first_compilation(cached: bool) -> dict[str, float]:
-    """Time a compiled `fit` of a few batches in this new process, importing Numba included."""
-    import tempfile
-
-    trial = train([784, 128, 64, 10], "mnist", 64, rows=64 * 4 + 32, way="compile")
-    with tempfile.TemporaryDirectory() as empty:
-        if not cached:
-            os.environ["TINYGRAD_ANN_CACHE"] = empty
-        start = perf_counter()
-        trial.run()
-        return {"seconds": perf_counter() - start}
-
-
-def predict_memory(rows: int) -> dict[str, float]:
-    """The most memory that `predict` holds at once, apart from its result."""
-    import tracemalloc
-
-    model, x = nn.MLP([784, 128, 64, 10]), np.ones((rows, 784), np.float32)
-    tg.predict(model, x[:1])
-    tracemalloc.start()
-    start = perf_counter()
-    result = tg.predict(model, x)
-    seconds = perf_counter() - start
-    return {"seconds": seconds, "memory": tracemalloc.get_traced_memory()[1] - result.nbytes}
+    x, y = datasets.samples(model, rows)
+    classifier = MLPClassifier(max_iter=30, random_state=0, **options)
+    grid = GridSearchCV(
+        classifier, {"alpha": [1e-4, 1e-2]}, cv=3, n_jobs=-1, refit=False, error_score="raise"
+    )
+    return Trial(lambda: grid.fit(x, y), lambda: grid.best_score_)

@@ -1,69 +1,188 @@
-"""PyTorch at its best: fused Adam, no DataLoader, denormals flushed."""
+"""PyTorch at its best: fused Adam and attention, no DataLoader, denormals flushed."""
 
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
-from benchmarks import formulas, problems
+from benchmarks import datasets, formulas, models, problems
+from benchmarks.datasets import Model
 from benchmarks.spec import Trial
 
 torch.set_flush_denormal(True)
 
-NUMPY_NAMES = {
+
+def ravel_tree(weights: dict[str, Tensor]) -> tuple[Tensor, Callable[[Tensor], Any]]:
+    def unravel(vector: Tensor) -> dict[str, Tensor]:
+        parts = vector.split([weight.numel() for weight in weights.values()])
+        return {name: part.view_as(weights[name]) for name, part in zip(weights, parts)}
+
+    return torch.cat([weight.ravel() for weight in weights.values()]), unravel
+
+
+SHARED_NAMES = {
     "max": torch.amax,
     "var": lambda x, axis: torch.var(x, axis, correction=0),
     "sort": lambda x: torch.sort(x).values,
     "solve": torch.linalg.solve,
+    "softplus": functional.softplus,
+    "grad": torch.func.grad,
+    "hessian": torch.func.hessian,
+    "place": torch.from_numpy,
+    "ravel_tree": ravel_tree,
+    "network": lambda sizes: partial(formulas.tanh_network, torch),
 }
-xp = SimpleNamespace(**vars(torch) | NUMPY_NAMES)
+xp = SimpleNamespace(**vars(torch) | SHARED_NAMES)
 
 
-def dense_network(sizes: list[int], seed: int) -> nn.Module:
-    layers = []
-    for weight, bias in problems.dense_weights(sizes, seed):
-        layer = nn.Linear(*weight.shape)
-        layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
-        layers += [layer, nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers[:-1])
+class Attention(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv = nn.Linear(models.WIDTH, 3 * models.WIDTH)
+        self.out = nn.Linear(models.WIDTH, models.WIDTH)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(x).unflatten(-1, (3, models.HEADS, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+@torch.no_grad()
+def initialised(network: nn.Module, draw: models.Draw) -> nn.Module:
+    for name, parameter in network.named_parameters():
+        if "bias" in name:
+            parameter.zero_()
+        elif parameter.ndim > 1:
+            parameter.copy_(torch.from_numpy(draw(*parameter.shape)))
+    return network
+
+
+def build(model: Model, seed: int = 0, activation: Any = nn.ReLU) -> nn.Module:
+    torch.manual_seed(seed)
+    if isinstance(model, str):
+        network = models.named_network(model, nn, Attention, torch.arange)
+    else:
+        layers = [layer for pair in pairwise(model) for layer in (nn.Linear(*pair), activation())]
+        network = nn.Sequential(*layers[:-1])
+    for module in network.modules():
+        if isinstance(module, nn.ReLU):
+            module.inplace = True
+    return initialised(network, models.starting_weights(model, seed))
+
+
+def adam_step(loss: Callable[..., Tensor], network: nn.Module) -> Callable[..., Tensor]:
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+
+    def step(*batch: Tensor) -> Tensor:
+        optimizer.zero_grad()
+        value = loss(*batch)
+        value.backward()
+        optimizer.step()
+        return value.detach()
+
+    return step
+
+
+def classifying(network: nn.Module) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda x, y: functional.cross_entropy(network(x).flatten(0, -2), y.flatten())
 
 
 def train(
-    model: list[int] | str,
-    data: str,
+    model: Model,
+    rows: int | str,
     batch_size: int,
-    rows: int | None = None,
     epochs: int = 1,
-    per_step: bool = False,
     seed: int = 0,
     channels_last: bool = False,
+    compile: bool = False,
 ) -> Trial:
-    training, (x_test, y_test) = problems.training_data(data, rows)
-    x, y = map(torch.from_numpy, training)
-    torch.manual_seed(seed)
-    named = isinstance(model, str)
-    network = problems.network(model, nn, batch_first=True) if named else dense_network(model, seed)
+    x, y = map(torch.from_numpy, datasets.samples(model, rows))
+    network = build(model, seed)
     if channels_last:
         network.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(network.parameters(), fused=True)
-    loss = nn.functional.cross_entropy
-    if model[-1] == 1:
-        loss, y = nn.functional.binary_cross_entropy_with_logits, y[:, None].float()
+        x = x.contiguous(memory_format=torch.channels_last)
+    loss = classifying(network)
+    step = adam_step(torch.compile(loss, dynamic=False) if compile else loss, network)
 
     def run() -> None:
         network.train()
         for _ in range(epochs):
             for batch in torch.randperm(len(x)).split(batch_size):
-                optimizer.zero_grad()
-                loss(network(x.index_select(0, batch)), y.index_select(0, batch)).backward()
-                optimizer.step()
+                step(x[batch] if channels_last else x.index_select(0, batch), y[batch])
 
     @torch.no_grad()
     def check() -> float:
-        return problems.accuracy(network.eval()(torch.from_numpy(x_test)).numpy(), y_test)
+        x_test, y_test = datasets.held_out(model, rows)
+        return problems.accuracy(network.eval()(torch.from_numpy(x_test)), y_test)
 
-    return Trial(run, check, problems.steps_timed(len(x), batch_size, epochs, per_step))
+    return Trial(run, check)
+
+
+def to_97(**case: Any) -> Trial:
+    return problems.to_97(train(**case))
+
+
+def steps(model: Model, batch_size: int, count: int) -> Trial:
+    network, batches = build(model), datasets.batches(model, batch_size, count)
+    tensors = [tuple(map(torch.from_numpy, batch)) for batch in batches]
+    return problems.step_by_step(adam_step(classifying(network), network), tensors)
+
+
+def equation(count: int) -> Trial:
+    network = build(problems.EQUATION_NETWORK, activation=nn.Tanh)
+    points = torch.from_numpy(problems.EQUATION_POINTS)
+    x = points.clone().requires_grad_()
+
+    def loss() -> Tensor:
+        u = network(x)
+        (slope,) = torch.autograd.grad(u.sum(), x, create_graph=True)
+        (curvature,) = torch.autograd.grad(slope.sum(), x, create_graph=True)
+        return formulas.equation_loss(torch, u, curvature, points)
+
+    return problems.step_by_step(adam_step(loss, network), [()] * count)
+
+
+def transformed(kind: str) -> Trial:
+    function, arguments = problems.transformed(kind, xp)
+    return Trial(lambda: function(*arguments), lambda: problems.magnitude(function(*arguments)))
+
+
+def predict(model: Model, rows: int) -> Trial:
+    network, (x, _) = build(model).eval(), datasets.samples(model, rows)
+
+    def run() -> Any:
+        with torch.inference_mode():
+            return network(torch.from_numpy(x)).numpy()
+
+    return Trial(run, lambda: problems.magnitude(run()))
+
+
+def layer(name: str, shape: list[int], memory: bool = False, channels_last: bool = False) -> Trial:
+    module = initialised(models.single_layer(name, nn, shape), models.starting_weights(name))
+    layout = torch.channels_last if channels_last and name == "conv" else torch.contiguous_format
+    module.to(memory_format=layout)
+
+    @cache
+    def upstream_gradient(shape: tuple[int, ...]) -> Tensor:
+        return torch.from_numpy(problems.upstream_gradient(shape)).contiguous(memory_format=layout)
+
+    def prepare(values: Any) -> Trial:
+        x = torch.from_numpy(values).contiguous(memory_format=layout).requires_grad_()
+
+        def run() -> None:
+            x.grad = None
+            module.zero_grad()
+            output = module(x)[0] if name == "gru" else module(x)
+            output.backward(upstream_gradient(output.shape))
+
+        return Trial(run, lambda: problems.magnitude(x.grad))
+
+    return problems.layer_trial(prepare, shape, memory)
 
 
 def operations(family: str, shape: list[int]) -> Trial:
@@ -76,21 +195,3 @@ def operations(family: str, shape: list[int]) -> Trial:
         formula(xp, x, c).sum().backward()
 
     return Trial(run, lambda: x.grad.abs().sum())
-
-
-def custom_loss() -> Trial:
-    values, arrays = problems.regression()
-    weights = [torch.tensor(value, requires_grad=True) for value in values]
-    batches = [(torch.tensor(x), torch.tensor(y)) for x, y in arrays]
-    optimizer = torch.optim.Adam(weights, fused=True)
-
-    def loss(x: Any, y: Any) -> torch.Tensor:
-        return formulas.robust_loss(torch, weights, x, y)
-
-    def run() -> None:
-        for x, y in batches:
-            optimizer.zero_grad()
-            loss(x, y).backward()
-            optimizer.step()
-
-    return Trial(run, lambda: loss(*batches[0]).item(), steps=len(batches))
