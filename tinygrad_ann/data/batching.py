@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tinygrad_ann.engine.random import generator
+from tinygrad_ann.nn.arguments import count
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -24,8 +25,7 @@ def batches(
         batch_size = DEFAULT_BATCH_SIZE
         if arrays and isinstance(last := arrays[-1], (int, np.integer)):
             arrays, batch_size = arrays[:-1], int(last)
-    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
-        raise ValueError(f"batch_size must be a whole number of at least 1, not {batch_size!r}")
+    batch_size = count("batch_size", batch_size)
 
     columns = [np.asarray(array) for array in arrays]
     if not columns or any(column.ndim == 0 for column in columns):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tinygrad_ann.data.digits import Split
 from tinygrad_ann.engine.random import generator
+from tinygrad_ann.nn.arguments import count
 
 Curve = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]
 
@@ -56,9 +57,7 @@ def spiral(
 
 def _scatter(curve: Curve, n: int, classes: int, noise: float, seed: int | None) -> Split:
     """Spread points evenly over `curve(along, label)`, a complex x + iy for `along` in (0, 1)."""
-    for name, count in (("n", n), ("classes", classes)):
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
+    n, classes = count("n", n), count("classes", classes)
     if not 0 <= noise < np.inf:
         raise ValueError(f"noise is a standard deviation, so must be 0 or more, not {noise!r}")
     random = generator() if seed is None else np.random.default_rng(seed)

@@ -23,8 +23,8 @@ from tinygrad_ann.engine.mode import no_grad
 from tinygrad_ann.engine.random import using_generator
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.estimators.objective import penalised, weighted, with_weights
+from tinygrad_ann.nn.modes import training_mode
 from tinygrad_ann.training.history import History
-from tinygrad_ann.training.modes import training_mode
 from tinygrad_ann.training.samples import Samples
 
 _ACTIVATIONS = {"identity": None, "logistic": "sigmoid"}  # where scikit-learn's names differ
@@ -110,7 +110,7 @@ class Network(BaseEstimator):  # type: ignore[misc]
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         X, y = self._begin(X, y, not hasattr(self, "model_"), classes)
-        if self._optimizer is None or isinstance(self._optimizer, optim.LBFGS):
+        if self._optimizer is None or self._optimizer.reevaluates:
             self._optimizer = self._new_optimizer()
         self._train(X, y, self._weights(y, sample_weight), None, epochs=1)
         return self
@@ -268,7 +268,7 @@ class Network(BaseEstimator):  # type: ignore[misc]
                 compile=self.compile,
             )
         self.n_iter_, converged = len(history.loss), plateau.reached
-        if isinstance(self._optimizer, optim.LBFGS):
+        if self._optimizer is not None and self._optimizer.reevaluates:
             # Its one step held all the iterations, and gave the loss from before them.
             self.n_iter_ = max(self._optimizer.steps)
             converged = self.n_iter_ < self.max_iter

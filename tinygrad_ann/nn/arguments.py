@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from tinygrad_ann.engine.values import Operand, as_array, as_value
 
 def count(name: str, value: Any, least: int = 1) -> int:
     """`value`, checked to be a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return int(value)
+    if float(value) % 1 or float(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value}.")
+    return int(float(value))
 
 
 def per_axis(name: str, value: Any, axes: int, least: int = 1) -> tuple[int, ...]:

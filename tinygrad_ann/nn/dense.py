@@ -116,7 +116,7 @@ class Layer(Module):
     def neuron(self, j: int) -> Neuron:
         """Neuron `j` as a scalar graph over this layer's weights, which its gradients reach."""
         if not -self.n_out <= j < self.n_out:
-            raise IndexError(f"{self._heading()} has neurons 0 to {self.n_out - 1}, not {j}.")
+            raise IndexError(f"This layer has neurons 0 to {self.n_out - 1}, not {j}.")
         return LayerNeuron(self, j % self.n_out)
 
 

@@ -81,11 +81,13 @@ class Module:
     def _expected(self, wanted: str, got: object, fix: str = "") -> InputError:
         """The error for an input that does not fit. `got` is its shape, or words."""
         got = f"shape {got}" if isinstance(got, tuple) else got
-        error = InputError(f"{self._heading()} expected {wanted}, but got {got}. {fix}".strip())
+        error = InputError(
+            f"{self.constructor_call()} expected {wanted}, but got {got}. {fix}".strip()
+        )
         error.culprit, error.problem = id(self), str(error)
         return error
 
-    def _heading(self) -> str:
+    def constructor_call(self) -> str:
         """The call that would build this module, as far as its attributes tell."""
         arguments = []
         for name, parameter in list(inspect.signature(type(self).__init__).parameters.items())[1:]:
@@ -104,10 +106,12 @@ class Module:
 
     def __repr__(self) -> str:
         """This module, and each one inside it on a line of its own."""
-        inner = (f"  {path}: {module._heading()}" for path, module in self.named_modules()[1:])
-        return "\n".join([self._heading(), *inner])
+        inner = (
+            f"  {path}: {module.constructor_call()}" for path, module in self.named_modules()[1:]
+        )
+        return "\n".join([self.constructor_call(), *inner])
 
-    def _members(self) -> Iterator[tuple[str, Any]]:
+    def named_members(self) -> Iterator[tuple[str, Any]]:
         """Every module and tensor inside this one, once each, with its dotted path."""
         seen = set()
         unvisited: list[tuple[str, Any]] = [("", self)]
@@ -125,18 +129,23 @@ class Module:
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and each one inside it, with its dotted path."""
-        return [(path, item) for path, item in self._members() if isinstance(item, Module)]
+        return [(path, item) for path, item in self.named_members() if isinstance(item, Module)]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each Parameter, frozen or not, and any other leaf that requires a gradient."""
-        return [(path, item) for path, item in self._members() if _is_parameter(item)]
+        return [(path, item) for path, item in self.named_members() if _is_parameter(item)]
 
     def parameters(self) -> list[Tensor]:
         """The tensors to hand to an optimiser."""
         return [parameter for _, parameter in self.named_parameters()]
 
-    def _state(self) -> dict[str, Tensor]:
-        return {path: x for path, x in self._members() if _is_parameter(x) or isinstance(x, Buffer)}
+    def state_tensors(self) -> dict[str, Tensor]:
+        """The parameters and buffers themselves, by name."""
+        return {
+            path: x for path, x in self.named_members() if _is_parameter(x) or isinstance(x, Buffer)
+        }
+
+    _state, _heading, _members = state_tensors, constructor_call, named_members
 
     def zero_grad(self) -> None:
         """Forget the parameters' gradients."""
@@ -155,11 +164,11 @@ class Module:
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter and buffer, by name."""
-        return {path: tensor.numpy() for path, tensor in self._state().items()}
+        return {path: tensor.numpy() for path, tensor in self.state_tensors().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set every parameter and buffer. If anything does not fit, nothing changes."""
-        tensors = self._state()
+        tensors = self.state_tensors()
         arrays = {path: as_array(value) for path, value in state.items()}
         problems = [f"{path} is missing" for path in tensors if path not in arrays]
         for path, array in arrays.items():
@@ -178,7 +187,7 @@ class Module:
         """Convert the parameters and buffers in place, so that the model computes in `dtype`."""
         if np.dtype(dtype).kind != "f":
             raise TypeError(f"Weights must be floating-point numbers, not {np.dtype(dtype)}.")
-        for tensor in self._state().values():
+        for tensor in self.state_tensors().values():
             if tensor.dtype.kind == "f":
                 tensor._assign(tensor._value.astype(dtype))
                 tensor.grad = tensor.grad

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tinygrad_ann.engine.mode import no_grad
-from tinygrad_ann.engine.primitive import value_of
-from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Shape
 from tinygrad_ann.nn.arguments import count
+from tinygrad_ann.nn.modes import evaluation_mode, restored
 from tinygrad_ann.nn.module import Module
 
 BATCH = 2  # not 1, which broadcasting and squeezing treat specially
@@ -40,7 +38,7 @@ class Row:
     @property
     def description(self) -> str:
         """The class name with its arguments."""
-        return self.module._heading()
+        return self.module.constructor_call()
 
 
 @dataclass(repr=False)
@@ -99,31 +97,14 @@ def summary(model: Module, input_shape: int | Sequence[int]) -> Summary:
 
         return noting_shapes
 
-    with restored(model), no_grad():
-        for path, module in model.eval().named_modules():
+    with restored(model), evaluation_mode(model), no_grad():
+        for path, module in model.named_modules():
             vars(module)["forward"] = watched(path, module, module.forward)
         model(Tensor(np.zeros((BATCH, *shape), np.float32)))
     if rows[0].has_children and not rows[0].parameters:
         del rows[0]
     trainable = sum(p.size for p in parameters if p.requires_grad)
     return Summary(rows, sum(p.size for p in parameters), trainable)
-
-
-@contextmanager
-def restored(model: Module) -> Iterator[None]:
-    """Afterwards, put back every module's attributes, the buffers and the random stream."""
-    attributes = [(module, dict(vars(module))) for _, module in model.named_modules()]
-    values = [(tensor, tensor.numpy()) for tensor in model._state().values()]
-    stream = generator().bit_generator.state
-    try:
-        yield
-    finally:
-        generator().bit_generator.state = stream
-        for module, saved in attributes:
-            module.__dict__ = saved
-        for tensor, value in values:
-            if not np.array_equal(value_of(tensor), value, equal_nan=True):
-                tensor.data = value
 
 
 def _sample_shape(x: Any) -> Shape | None:

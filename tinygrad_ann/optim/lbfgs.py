@@ -27,6 +27,7 @@ class LBFGS(Optimizer):
     rising; `line_search_fn=None` takes steps of `lr`.
     """
 
+    reevaluates = True
     max_iter = Count()
     max_eval = Count()
     tolerance_grad = Setting()
@@ -60,6 +61,10 @@ class LBFGS(Optimizer):
         self._last_move = self._last_gradient = np.zeros(self._edges[-1])
         self._history: list[tuple[Array, Array, float]] = []  # move, gradient change, their dot
         self._evaluations = 0
+
+    def descend(self, closure: Callable[[], Tensor], only_if_finite: bool = False) -> Tensor:
+        """`step(closure)`, which never moves from a loss that is not finite."""
+        return self.step(closure)
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor:
         """Lower the loss that `closure()` computes and returns. Returns the loss from before."""

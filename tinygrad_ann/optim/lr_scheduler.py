@@ -11,8 +11,9 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from tinygrad_ann.engine.purity import pure
+from tinygrad_ann.nn.arguments import count
 from tinygrad_ann.optim.optimizer import Optimizer
-from tinygrad_ann.optim.settings import number, whole_number
+from tinygrad_ann.optim.settings import number
 from tinygrad_ann.optim.versioned import StateDict, Versioned
 
 
@@ -56,7 +57,7 @@ class Schedule(Versioned):
         """Raise the error that `load_state_dict` would, if any, and change nothing."""
         arrays = self._read(state)
         number("base_lr", arrays["base_lr"])
-        self.rate(whole_number("steps", arrays["steps"], least=0))
+        self.rate(count("steps", arrays["steps"], least=0))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict`. If anything does not fit, nothing changes."""
@@ -74,7 +75,7 @@ class StepLR(Schedule):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
-        self.step_size = whole_number("step_size", step_size)
+        self.step_size = count("step_size", step_size)
         self.gamma = number("gamma", gamma)
         super().__init__(optimizer)
 
@@ -88,7 +89,7 @@ class CosineAnnealingLR(Schedule):
     """Lowers the rate to `eta_min` along half a cosine, over `T_max` steps. Then it rises again."""
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
-        self.T_max = whole_number("T_max", T_max)
+        self.T_max = count("T_max", T_max)
         self.eta_min = number("eta_min", eta_min)
         super().__init__(optimizer)
 
@@ -127,8 +128,8 @@ class OneCycleLR(Schedule):
         if total_steps is None:
             if epochs is None or steps_per_epoch is None:
                 raise ValueError("OneCycleLR needs total_steps, or epochs and steps_per_epoch.")
-            per_epoch = whole_number("steps_per_epoch", steps_per_epoch)
-            total_steps = whole_number("epochs", epochs) * per_epoch
+            per_epoch = count("steps_per_epoch", steps_per_epoch)
+            total_steps = count("epochs", epochs) * per_epoch
         if anneal_strategy not in ("cos", "linear"):
             raise ValueError(f"anneal_strategy must be 'cos' or 'linear', not {anneal_strategy!r}.")
         if cycle_momentum and not (hasattr(optimizer, "betas") or hasattr(optimizer, "momentum")):
@@ -136,7 +137,7 @@ class OneCycleLR(Schedule):
                 "OneCycleLR needs an optimiser with momentum or betas, or else "
                 f"cycle_momentum=False, but got a {type(optimizer).__name__}."
             )
-        self.total_steps = whole_number("total_steps", total_steps)
+        self.total_steps = count("total_steps", total_steps)
         self.max_lr = number("max_lr", max_lr)
         self.pct_start = number("pct_start", pct_start, below=1)
         self.anneal_strategy = anneal_strategy

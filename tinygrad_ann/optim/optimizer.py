@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import is_
@@ -13,6 +14,7 @@ from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Value, fitted
+from tinygrad_ann.nn.arguments import count
 from tinygrad_ann.optim.blocks import LARGE, Block, in_slices, lay_out
 from tinygrad_ann.optim.clipping import clip_factor
 from tinygrad_ann.optim.settings import (
@@ -20,7 +22,6 @@ from tinygrad_ann.optim.settings import (
     Setting,
     checked_parameters,
     settings_of,
-    whole_number,
 )
 from tinygrad_ann.optim.versioned import StateDict, Versioned
 
@@ -50,6 +51,7 @@ class Optimizer(Versioned):
 
     state_names: tuple[str, ...] = ()
     pointwise = False
+    reevaluates = False  # whether one step computes the loss several times
     lr = Setting()
     max_grad_norm = Limit()
     _runs: list[Block]  # the blocks, cut to suit the `_lags` of the last step
@@ -84,6 +86,15 @@ class Optimizer(Versioned):
         """Forget the parameters' gradients."""
         for parameter in self.params:
             parameter._grad = None
+
+    def descend(self, closure: Callable[[], Tensor], only_if_finite: bool = False) -> Tensor:
+        """One whole step of training on the loss that `closure()` computes, which is returned."""
+        self.zero_grad()
+        loss = closure()
+        loss.backward()
+        if not only_if_finite or math.isfinite(loss.item()):
+            self.step()
+        return loss
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Update each parameter that has a gradient.
@@ -199,8 +210,8 @@ class Optimizer(Versioned):
         arrays = self._read(state)
         for name, kind in settings_of(self).items():
             kind.checked(arrays[name].tolist())
-        for count in arrays["steps"].tolist():
-            whole_number("A step count", count, least=0)
+        for steps in arrays["steps"].tolist():
+            count("A step count", steps, least=0)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict`. If anything does not fit, nothing changes."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.nn.arguments import count
 
 T = TypeVar("T")
 
@@ -28,13 +29,6 @@ def number(name: str, value: Any, below: float = math.inf, positive: bool = Fals
         upper = f"below {below}" if below < math.inf else "finite"
         raise ValueError(f"{name} must be {lower} and {upper}, not {value}.")
     return float(value)
-
-
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """`value` as a Python int, if it is whole and not below `least`."""
-    if number(name, value) % 1 or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}, not {value}.")
-    return int(value)
 
 
 def checked_parameters(user: str, params: Iterable[Tensor]) -> list[Tensor]:
@@ -104,7 +98,7 @@ class Count(BaseSetting[int]):
 
     def checked(self, value: Any) -> int:
         """`value` as an int."""
-        return whole_number(self.name, value)
+        return count(self.name, value)
 
 
 class Switch(BaseSetting[bool]):

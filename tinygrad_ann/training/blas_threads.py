@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from tinygrad_ann.nn import Embedding, Module
-from tinygrad_ann.training.modes import Model, modules_of
+from tinygrad_ann.nn.modes import Model, modules_of
 
 # Multiplications in one product. Below this, more threads gain little on an idle machine, and
 # cost several times over as soon as another program holds one of their cores.

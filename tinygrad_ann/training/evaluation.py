@@ -12,11 +12,12 @@ from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import constant, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Operand
+from tinygrad_ann.nn.arguments import count
+from tinygrad_ann.nn.modes import Model, evaluation_mode
 from tinygrad_ann.ops.activations import logits_of
 from tinygrad_ann.training.blas_threads import suitable_threads
 from tinygrad_ann.training.interrupts import held_interrupts
-from tinygrad_ann.training.modes import Model, evaluation_mode
-from tinygrad_ann.training.samples import Samples, as_samples, labelled, positive_integer
+from tinygrad_ann.training.samples import Samples, as_samples, labelled
 
 Loss: TypeAlias = Callable[[Any, Any], Any]
 
@@ -149,7 +150,7 @@ class Validator:
 
 @contextmanager
 def _evaluating(model: Model, batch_size: int) -> Iterator[Callable[[], None]]:
-    threads = suitable_threads(model, positive_integer(batch_size, "batch_size"))
+    threads = suitable_threads(model, count("batch_size", batch_size))
     with held_interrupts() as check, threads, evaluation_mode(model), using(recording=False):
         yield check
 

@@ -12,16 +12,17 @@ from tinygrad_ann.compiler.step import Backend
 from tinygrad_ann.data.batching import DEFAULT_BATCH_SIZE
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.nn import Module
-from tinygrad_ann.optim import LBFGS, Adam, Optimizer, Schedule
+from tinygrad_ann.nn.arguments import count
+from tinygrad_ann.nn.modes import Model, training_mode
+from tinygrad_ann.optim import Adam, Optimizer, Schedule
 from tinygrad_ann.training.archive import FilePath
 from tinygrad_ann.training.blas_threads import suitable_threads
 from tinygrad_ann.training.compiled import trainer_for
 from tinygrad_ann.training.evaluation import Loss, Validator
 from tinygrad_ann.training.history import History, Progress, progress_bar
 from tinygrad_ann.training.interrupts import held_interrupts
-from tinygrad_ann.training.modes import Model, training_mode
 from tinygrad_ann.training.resuming import Checkpoint
-from tinygrad_ann.training.samples import Samples, labelled, positive_integer
+from tinygrad_ann.training.samples import Samples, labelled
 from tinygrad_ann.training.trainer import Transform
 
 
@@ -68,11 +69,11 @@ def fit(
     """
     _require_functions(model=model, loss=loss, transform=transform, callback=callback)
     inputs, targets = labelled(x, y)
-    epochs = positive_integer(epochs, "epochs")
+    epochs = count("epochs", epochs)
     optimizer = _checked_optimizer(model, optimizer, schedule)
     if batch_size is None:
-        batch_size = len(inputs) if isinstance(optimizer, LBFGS) else DEFAULT_BATCH_SIZE
-    batch_size = min(positive_integer(batch_size, "batch_size"), len(inputs))
+        batch_size = len(inputs) if optimizer.reevaluates else DEFAULT_BATCH_SIZE
+    batch_size = min(count("batch_size", batch_size), len(inputs))
     _check_early_stopping(model, validation, patience, min_delta)
     if shuffle:
         inputs.ready_for_shuffling()
@@ -116,9 +117,9 @@ def fit(
             schedule.rate(schedule.steps + (epochs - len(history.loss)) * steps)
         bar = stack.enter_context(progress_bar(progress, len(history.loss) * steps, epochs * steps))
 
-        def after_batches(count: int) -> None:
+        def after_batches(batches: int) -> None:
             if bar is not None:
-                bar.update(count)
+                bar.update(batches)
             check_interrupt()
 
         while not run.is_over(epochs, patience):
@@ -192,7 +193,7 @@ def _check_early_stopping(
         raise ValueError(f"min_delta must be 0 or more, not {min_delta!r}.")
     if patience is None:
         return
-    positive_integer(patience, "patience")
+    count("patience", patience)
     if validation is None:
         raise ValueError("patience= watches the validation loss: pass validation=(x, y) too.")
     if not isinstance(model, Module):

@@ -112,13 +112,6 @@ def labelled(x: Any, y: Any, prefix: str = "") -> tuple[Samples, Samples]:
     return inputs, targets
 
 
-def positive_integer(value: Any, name: str) -> int:
-    """`value`, which must be a whole number of at least 1."""
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    return int(value)
-
-
 def _numbers(data: Any, name: str) -> Array:
     if isinstance(data, np.ndarray) and data.dtype.kind in "fiub":
         return as_array(data)

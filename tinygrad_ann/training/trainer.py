@@ -16,11 +16,11 @@ from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
 from tinygrad_ann.nn import Module
+from tinygrad_ann.nn.modes import Model, modules_of
 from tinygrad_ann.nn.normalization import BatchNorm
-from tinygrad_ann.optim import LBFGS, Optimizer, Schedule
+from tinygrad_ann.optim import Optimizer, Schedule
 from tinygrad_ann.training.evaluation import Loss
 from tinygrad_ann.training.history import History
-from tinygrad_ann.training.modes import Model, modules_of
 from tinygrad_ann.training.samples import Samples
 
 Transform: TypeAlias = Callable[[Array, Array, "np.random.Generator"], tuple[Any, Any]]
@@ -87,7 +87,7 @@ class Trainer:
 
     @cached_property
     def _tensors(self) -> list[Tensor]:
-        state = self.model._state().values() if isinstance(self.model, Module) else ()
+        state = self.model.state_tensors().values() if isinstance(self.model, Module) else ()
         return [tensor for tensor in {*state, *self.optimizer.params} if tensor.ndim > 1]
 
     def train(self, history: History, after_batches: Callable[[int], None]) -> None:
@@ -151,17 +151,10 @@ class Trainer:
     def eager_step(self, rows: Array) -> float:
         """A step that records its graph, as a compiled one does not."""
         x, y = self.batch(rows)
-        if isinstance(self.optimizer, LBFGS):  # it never moves from a loss that is not finite
-            loss = self.optimizer.step(lambda: self._recorded_loss(x, y))
-        else:
-            self.optimizer.zero_grad()
-            loss = self._recorded_loss(x, y)
-            loss.backward()
+        loss = self.optimizer.descend(lambda: self._recorded_loss(x, y), only_if_finite=True)
         value: float = loss.item()
         if not math.isfinite(value):
             self.failed_loss = loss
-        elif not isinstance(self.optimizer, LBFGS):
-            self.optimizer.step()
         return value
 
     def _recorded_loss(self, x: Array, y: Array) -> Tensor:

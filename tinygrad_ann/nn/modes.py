@@ -7,7 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from tinygrad_ann.nn import Module
+import numpy as np
+
+from tinygrad_ann.engine.primitive import value_of
+from tinygrad_ann.engine.random import generator
+from tinygrad_ann.nn.module import Module
 
 # A Module, or any function of a batch.
 Model: TypeAlias = Callable[..., Any]
@@ -61,3 +65,21 @@ def evaluation_mode(model: Model) -> Iterator[None]:
 
 _switching = threading.Lock()
 _evaluated: dict[int, tuple[int, Callable[[], None]]] = {}
+
+
+@contextmanager
+def restored(model: Model) -> Iterator[None]:
+    """Afterwards, put back every module's attributes, the buffers and the random stream."""
+    attributes = [(module, dict(vars(module))) for module in modules_of(model)]
+    tensors = model.state_tensors().values() if isinstance(model, Module) else ()
+    values = [(tensor, tensor.numpy()) for tensor in tensors]
+    stream = generator().bit_generator.state
+    try:
+        yield
+    finally:
+        generator().bit_generator.state = stream
+        for module, saved in attributes:
+            module.__dict__ = saved
+        for tensor, value in values:
+            if not np.array_equal(value_of(tensor), value, equal_nan=True):
+                tensor.data = value
