@@ -76,11 +76,11 @@ def named_network(name: str, nn: Any, attention: Any, arange: Any) -> Any:
     return ({"gpt": GPT, "cnn": cnn} | recurrent)[name]()
 
 
-def single_layer(name: str, nn: Any, shape: list[int]) -> Any:
-    """One layer for an input of this shape."""
-    return {
-        "conv": lambda: nn.Conv2d(shape[1], shape[1] + 16, 3, padding=1),
-        "layer-norm": lambda: nn.LayerNorm(shape[-1]),
-        "gelu": nn.GELU,
-        "gru": lambda: nn.GRU(shape[-1], HIDDEN, batch_first=True),
-    }[name]()
+def single_layer(name: str, nn: Any, shape: list[int]) -> tuple[Any, list[int]]:
+    """One layer for an input of this shape, and the shape of its output."""
+    if name == "conv":
+        batch, channels, *image = shape
+        return nn.Conv2d(channels, channels + 16, 3, padding=1), [batch, channels + 16, *image]
+    if name == "gru":
+        return nn.GRU(shape[-1], HIDDEN, batch_first=True), [*shape[:-1], HIDDEN]
+    return {"layer-norm": nn.LayerNorm(shape[-1]), "gelu": nn.GELU()}[name], shape

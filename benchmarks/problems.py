@@ -4,7 +4,6 @@ import resource
 import sys
 import warnings
 from collections.abc import Callable
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -62,18 +61,16 @@ def step_by_step(step: Callable[..., Any], batches: list[Any]) -> Trial:
     return Trial(run, lambda: float(step(*batches[0])), len(batches))
 
 
-@cache
-def upstream_gradient(shape: tuple[int, ...]) -> NDArray[np.float32]:
-    return np.random.default_rng(1).standard_normal(shape, np.float32)
-
-
-def layer_trial(prepare: Callable[[NDArray[Any]], Trial], shape: list[int], memory: bool) -> Trial:
+def layer_trial(
+    prepare: Callable[..., Trial], shape: list[int], output: list[int], memory: bool
+) -> Trial:
     """A layer's pass over a batch; with `memory`, also what it adds to the process's peak."""
-    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    random = np.random.default_rng(0)
+    x, gradient = (random.standard_normal(size, np.float32) for size in (shape, output))
     if not memory:
-        return prepare(x)
-    prepare(x[:1]).run()  # the library's own code is not the layer's memory
-    trial, before = prepare(x), peak_memory()
+        return prepare(x, gradient)
+    prepare(x[:1], gradient[:1]).run()  # the library's own code is not the layer's memory
+    trial, before = prepare(x, gradient), peak_memory()
     return Trial(trial.run, trial.check, figures=lambda: {"memory": peak_memory() - before})
 
 

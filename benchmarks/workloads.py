@@ -28,6 +28,7 @@ UNCOMPILED = Contender("ours", {"compile": False})
 EAGER = now_and_released(UNCOMPILED)
 ENGINE = now_and_released(Contender("our_engine"))
 TORCH = both_thread_counts("torch", "with_torch")
+TORCH_NHWC = both_thread_counts("torch-nhwc", "with_torch", channels_last=True)
 TORCH_1 = {"torch-1": TORCH["torch-1"]}
 JIT = {"jax-jit": Contender("with_jax")}
 SCAN = {"jax-scan": Contender("with_jax", {"scan": True})}
@@ -47,8 +48,8 @@ MODELS = {
     "million": {"model": [610, 870, 540, 11], "batch_size": 210, "rows": 7_350},
     "table": {"model": [13, 27, 19, 3], "batch_size": 24, "rows": 2_400},
     "gpt": {"model": "gpt", "batch_size": 19, "rows": 19 * 20},
-    "gru": {"model": "gru", "batch_size": 36, "rows": 36 * 50},
-    "lstm": {"model": "lstm", "batch_size": 36, "rows": 36 * 80},
+    "gru": {"model": "gru", "batch_size": 36, "rows": 36 * 40},
+    "lstm": {"model": "lstm", "batch_size": 36, "rows": 36 * 60},
     "cnn": {"model": "cnn", "batch_size": 44, "rows": 44 * 16},
 }
 
@@ -119,11 +120,11 @@ TRAINING = {
         "20 steps of a GPT at batch 19: two causal blocks of width 88 with 4 heads, on 45 tokens.",
         task="train",
         cases=epoch_of("gpt"),
-        contenders=TRAINERS,
+        contenders=TRAINERS | {"torch-compile": Contender("with_torch", {"compile": True})},
         targets=MODEL_TARGETS,
     ),
     "recurrent": Workload(
-        "50 steps of a GRU and 80 of an LSTM at batch 36: 47 inputs of 21 numbers, and 76 units.",
+        "40 steps of a GRU and 60 of an LSTM at batch 36: 47 inputs of 21 numbers, and 76 units.",
         task="train",
         cases=epoch_of("gru", "lstm"),
         contenders=TRAINERS,
@@ -134,7 +135,7 @@ TRAINING = {
         "pooling, on 3 × 24 × 24 images; nhwc is PyTorch's channels-last layout.",
         task="train",
         cases=epoch_of("cnn"),
-        contenders=TRAINERS | both_thread_counts("torch-nhwc", "with_torch", channels_last=True),
+        contenders=OURS | EAGER | TORCH | TORCH_NHWC | JIT,
         targets=MODEL_TARGETS,
         tolerance=0.05,
     ),
@@ -147,11 +148,11 @@ TRAINING = {
         check="loss",
     ),
     "estimator": Workload(
-        "`MLPClassifier.fit` with its defaults, 200 epochs, on a table of 2,300 × 57; and with "
+        "`MLPClassifier.fit` with its defaults, 200 epochs, on a table of 2,900 × 19; and with "
         "`max_iter=2` on MNIST.",
         task="estimator",
         cases={
-            "defaults": {"model": [57, 100, 6], "rows": 2300, "epochs": 200},
+            "defaults": {"model": [19, 100, 8], "rows": 2900, "epochs": 200},
             "mnist": {"model": [784, 100, 10], "rows": "mnist", "epochs": 2},
         },
         contenders=OURS | EAGER | both_thread_counts("sklearn", "with_sklearn") | SCAN,
@@ -293,8 +294,7 @@ EAGER_ONLY = {
             "gelu": {"name": "gelu", "shape": [23, 61, 312]},
             "gru": {"name": "gru", "shape": [36, *SEQUENCE]},
         },
-        contenders=ONE_LAYER
-        | {"torch-nhwc-1": Contender("with_torch", {"channels_last": True}, ONE_THREAD)},
+        contenders=ONE_LAYER | {"torch-nhwc-1": TORCH_NHWC["torch-nhwc-1"]},
         targets=[Ratio("eager", "torch-.*", 0.8, 1), NO_SLOWER],
         check="sum of gradients",
         tolerance=1e-4,

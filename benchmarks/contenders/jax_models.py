@@ -48,10 +48,8 @@ def mlp(draw: Draw, sizes: list[int]) -> Any:
 
 def gpt(draw: Draw) -> Any:
     def attend(qkv: Any) -> Any:
-        q, k, v = qkv.reshape(-1, CONTEXT, 3, HEADS, WIDTH // HEADS).transpose(2, 0, 3, 1, 4)
-        scores = q @ k.swapaxes(-1, -2) * (WIDTH // HEADS) ** -0.5
-        shares = jax.nn.softmax(jnp.where(np.tri(CONTEXT, dtype=bool), scores, -jnp.inf))
-        return (shares @ v).swapaxes(1, 2).reshape(-1, WIDTH)
+        q, k, v = jnp.unstack(qkv.reshape(-1, CONTEXT, 3, HEADS, WIDTH // HEADS), axis=2)
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(-1, WIDTH)
 
     def forward(weights: Any, _: None, tokens: Any, training: bool) -> Any:
         table, positions, blocks, last_norm, head = weights
@@ -107,7 +105,8 @@ def cnn(draw: Draw) -> Any:
                 unbiased = variance * count / (count - 1)
                 updated.append((0.9 * old_variance + 0.1 * unbiased, 0.9 * old_mean + 0.1 * mean))
             x = jax.nn.relu(normalised(scale, x, mean, variance))
-            x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+            batch, height, width, _ = x.shape  # pooling this way is quicker than `reduce_window`
+            x = x.reshape(batch, height // 2, 2, width // 2, 2, -1).max((2, 4))
         return affine(head, x.transpose(0, 3, 1, 2).reshape(len(x), -1)), updated
 
     layers = [

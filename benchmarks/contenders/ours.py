@@ -1,6 +1,7 @@
 """tinygrad_ann's networks, through its public names. Release 0.1.0 runs the eager ones too."""
 
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
@@ -109,12 +110,11 @@ def steps(model: Model, batch_size: int, count: int, **options: Any) -> Trial:
 def equation(count: int, **options: Any) -> Trial:
     network = nn.MLP(problems.EQUATION_NETWORK, "tanh")
     network.load_state_dict(problems.dense_weights(problems.EQUATION_NETWORK))
-    x = Tensor(problems.EQUATION_POINTS, requires_grad=True)
 
     def loss() -> Tensor:
+        x = Tensor(problems.EQUATION_POINTS, requires_grad=True)
         u = network(x)
-        (slope,) = tg.gradients(u, [x])
-        (curvature,) = tg.gradients(slope, [x])
+        curvature = tg.gradients(tg.gradients(u, x), x)
         return formulas.equation_loss(tg, u, curvature, problems.EQUATION_POINTS)
 
     return stepping(loss, network, [()] * count, **options)
@@ -125,7 +125,7 @@ def transformed(kind: str, compile: bool = True, **options: Any) -> Trial:
         model = nn.MLP(sizes, "tanh")
         return lambda weights, x: nn.functional_call(model, weights, x)
 
-    xp = SimpleNamespace(**vars(tg), place=np.asarray, network=network)
+    xp = SimpleNamespace(**vars(tg) | {"place": np.asarray, "network": network})
     function, arguments = problems.transformed(kind, xp)
     if compile:
         function = tg.compile(function, **options)
@@ -158,20 +158,21 @@ def predict_memory(rows: int) -> Trial:
 
 
 def layer(name: str, shape: list[int], memory: bool = False) -> Trial:
-    module = initialised(models.single_layer(name, nn, shape), models.starting_weights(name))
+    module, output_shape = models.single_layer(name, nn, shape)
+    initialised(module, models.starting_weights(name))
 
-    def prepare(values: Any) -> Trial:
+    def prepare(values: Any, gradient: Any) -> Trial:
         x = Tensor(values, requires_grad=True)
 
         def run() -> None:
             x.grad = None
             module.zero_grad()
             output = module(x)[0] if name == "gru" else module(x)
-            output.backward(problems.upstream_gradient(output.shape))
+            output.backward(gradient)
 
         return Trial(run, lambda: problems.magnitude(x.grad))
 
-    return problems.layer_trial(prepare, shape, memory)
+    return problems.layer_trial(prepare, shape, output_shape, memory)
 
 
 def estimator(model: list[int], rows: int | str, epochs: int, **options: Any) -> Trial:
@@ -181,10 +182,12 @@ def estimator(model: list[int], rows: int | str, epochs: int, **options: Any) ->
 
 
 def search(model: list[int], rows: int, **options: Any) -> Trial:
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.model_selection import GridSearchCV
 
     from tinygrad_ann.estimators import MLPClassifier
 
+    warnings.simplefilter("ignore", ConvergenceWarning)
     x, y = datasets.samples(model, rows)
     classifier = MLPClassifier(max_iter=30, random_state=0, **options)
     grid = GridSearchCV(

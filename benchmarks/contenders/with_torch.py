@@ -1,7 +1,7 @@
 """PyTorch at its best: fused Adam and attention, no DataLoader, denormals flushed."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
@@ -163,26 +163,24 @@ def predict(model: Model, rows: int) -> Trial:
 
 
 def layer(name: str, shape: list[int], memory: bool = False, channels_last: bool = False) -> Trial:
-    module = initialised(models.single_layer(name, nn, shape), models.starting_weights(name))
+    module, output_shape = models.single_layer(name, nn, shape)
+    initialised(module, models.starting_weights(name))
     layout = torch.channels_last if channels_last and name == "conv" else torch.contiguous_format
     module.to(memory_format=layout)
 
-    @cache
-    def upstream_gradient(shape: tuple[int, ...]) -> Tensor:
-        return torch.from_numpy(problems.upstream_gradient(shape)).contiguous(memory_format=layout)
-
-    def prepare(values: Any) -> Trial:
+    def prepare(values: Any, gradient: Any) -> Trial:
         x = torch.from_numpy(values).contiguous(memory_format=layout).requires_grad_()
+        gradient = torch.from_numpy(gradient).contiguous(memory_format=layout)
 
         def run() -> None:
             x.grad = None
             module.zero_grad()
             output = module(x)[0] if name == "gru" else module(x)
-            output.backward(upstream_gradient(output.shape))
+            output.backward(gradient)
 
         return Trial(run, lambda: problems.magnitude(x.grad))
 
-    return problems.layer_trial(prepare, shape, memory)
+    return problems.layer_trial(prepare, shape, output_shape, memory)
 
 
 def operations(family: str, shape: list[int]) -> Trial:
