@@ -4,6 +4,8 @@ import resource
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -61,17 +63,29 @@ def step_by_step(step: Callable[..., Any], batches: list[Any]) -> Trial:
     return Trial(run, lambda: float(step(*batches[0])), len(batches))
 
 
-def layer_trial(
-    prepare: Callable[..., Trial], shape: list[int], output: list[int], memory: bool
-) -> Trial:
-    """A layer's pass over a batch; with `memory`, also what it adds to the process's peak."""
+def layer_trial(xp: Any, name: str, shape: list[int], memory: bool = False) -> Trial:
+    """A layer's pass over a batch; with `memory`, also what it adds to the process's peak.
+
+    `xp` has `nn`, `initialised(module, draw)`, and `place` and `leaf`, which take an array.
+    """
+    module, output_shape = models.single_layer(name, xp.nn, shape)
+    xp.initialised(module, models.starting_weights(name))
     random = np.random.default_rng(0)
-    x, gradient = (random.standard_normal(size, np.float32) for size in (shape, output))
+    values, gradient = (random.standard_normal(size, np.float32) for size in (shape, output_shape))
+
+    def run(x: Any, gradient: Any) -> None:
+        x.grad = None
+        module.zero_grad()
+        output = module(x)[0] if name == "gru" else module(x)
+        output.backward(gradient)
+
+    x = xp.leaf(values)
+    trial = Trial(partial(run, x, xp.place(gradient)), lambda: magnitude(x.grad))
     if not memory:
-        return prepare(x, gradient)
-    prepare(x[:1], gradient[:1]).run()  # the library's own code is not the layer's memory
-    trial, before = prepare(x, gradient), peak_memory()
-    return Trial(trial.run, trial.check, figures=lambda: {"memory": peak_memory() - before})
+        return trial
+    run(xp.leaf(values[:1]), xp.place(gradient[:1]))  # the library's code is not the layer's memory
+    before = peak_memory()
+    return replace(trial, figures=lambda: {"memory": peak_memory() - before})
 
 
 def dense_weights(sizes: list[int], seed: int = 0) -> dict[str, NDArray[np.float32]]:

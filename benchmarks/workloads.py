@@ -1,71 +1,35 @@
 """Every benchmark, with the floor it must reach and the goal it aims for."""
 
 from dataclasses import replace
-from typing import Any
 
 from benchmarks.datasets import SEQUENCE
 from benchmarks.formulas import FAMILIES
+from benchmarks.lineup import (
+    AUTOGRAD,
+    EAGER,
+    ENGINE,
+    JIT,
+    LIMIT,
+    ONE_THREAD,
+    OURS,
+    PURE,
+    RELEASE,
+    SCAN,
+    TORCH,
+    TORCH_1,
+    TORCH_NHWC,
+    TRAINERS,
+    UNCOMPILED,
+    both_thread_counts,
+    now_and_released,
+)
+from benchmarks.sizes import MODELS, calls_of, epoch_of, fit_of
 from benchmarks.spec import Contender, Limit, Ratio, Workload
-
-RELEASE = "4621d3d"  # 0.1.0
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
-
-
-def both_thread_counts(name: str, module: str, **options: Any) -> dict[str, Contender]:
-    return {
-        f"{name}-1": Contender(module, options, ONE_THREAD),
-        f"{name}-all": Contender(module, options),
-    }
-
-
-def now_and_released(contender: Contender) -> dict[str, Contender]:
-    return {"eager": contender, "released": replace(contender, commit=RELEASE)}
-
-
-OURS = {"ours": Contender("ours")}
-PURE = {"pure": Contender("ours", {"pure": True})}
-UNCOMPILED = Contender("ours", {"compile": False})
-EAGER = now_and_released(UNCOMPILED)
-ENGINE = now_and_released(Contender("our_engine"))
-TORCH = both_thread_counts("torch", "with_torch")
-TORCH_NHWC = both_thread_counts("torch-nhwc", "with_torch", channels_last=True)
-TORCH_1 = {"torch-1": TORCH["torch-1"]}
-JIT = {"jax-jit": Contender("with_jax")}
-SCAN = {"jax-scan": Contender("with_jax", {"scan": True})}
-AUTOGRAD = {"autograd": Contender("with_autograd")}
-LIMIT = {"limit": Contender("limit")}
-TRAINERS = OURS | EAGER | TORCH | JIT | SCAN
 
 PEERS = "(torch|jax)-.*"
 NO_SLOWER = Ratio("eager", "released", 1 / 1.1)
 EAGER_TARGETS = [NO_SLOWER, Ratio("eager", "torch-.*")]
 MODEL_TARGETS = [Ratio("ours", PEERS, 1.3, 2), Ratio("ours", "jax-.*"), *EAGER_TARGETS]
-
-MODELS = {
-    "mnist": {"model": [784, 128, 64, 10], "batch_size": 64, "rows": "mnist"},
-    "narrow": {"model": [117, 93, 41, 7], "batch_size": 52, "rows": 70_000},
-    "deep": {"model": [301, 173, 139, 67, 13], "batch_size": 90, "rows": 31_000},
-    "million": {"model": [610, 870, 540, 11], "batch_size": 210, "rows": 7_350},
-    "table": {"model": [13, 27, 19, 3], "batch_size": 24, "rows": 2_400},
-    "gpt": {"model": "gpt", "batch_size": 19, "rows": 19 * 20},
-    "gru": {"model": "gru", "batch_size": 36, "rows": 36 * 40},
-    "lstm": {"model": "lstm", "batch_size": 36, "rows": 36 * 60},
-    "cnn": {"model": "cnn", "batch_size": 44, "rows": 44 * 16},
-}
-
-
-def epoch_of(*names: str) -> dict[str, dict[str, Any]]:
-    return {name: MODELS[name] for name in names}
-
-
-def calls_of(name: str, count: int) -> dict[str, Any]:
-    return {key: MODELS[name][key] for key in ("model", "batch_size")} | {"count": count}
-
-
-def fit_of(name: str, steps: int) -> dict[str, Any]:
-    """A fit of so many steps, in epochs of at most 500."""
-    epochs = -(-steps // 500)
-    return MODELS[name] | {"rows": steps // epochs * MODELS[name]["batch_size"], "epochs": epochs}
 
 
 def first_calls(*names: str) -> Workload:

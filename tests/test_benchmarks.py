@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from benchmarks import datasets, harness, report
+from benchmarks.lineup import RELEASE
+from benchmarks.sizes import calls_of, fit_of
 from benchmarks.spec import Contender, Limit, Ratio, Result, Workload
-from benchmarks.workloads import RELEASE, WORKLOADS, calls_of, fit_of
+from benchmarks.workloads import WORKLOADS
 from tinygrad_ann import data
 
 

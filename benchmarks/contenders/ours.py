@@ -3,7 +3,7 @@
 import tracemalloc
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -157,22 +157,10 @@ def predict_memory(rows: int) -> Trial:
     return Trial(lambda: tg.predict(network, x), lambda: None, figures=figures)
 
 
-def layer(name: str, shape: list[int], memory: bool = False) -> Trial:
-    module, output_shape = models.single_layer(name, nn, shape)
-    initialised(module, models.starting_weights(name))
-
-    def prepare(values: Any, gradient: Any) -> Trial:
-        x = Tensor(values, requires_grad=True)
-
-        def run() -> None:
-            x.grad = None
-            module.zero_grad()
-            output = module(x)[0] if name == "gru" else module(x)
-            output.backward(gradient)
-
-        return Trial(run, lambda: problems.magnitude(x.grad))
-
-    return problems.layer_trial(prepare, shape, output_shape, memory)
+def layer(**case: Any) -> Trial:
+    leaf = partial(Tensor, requires_grad=True)
+    xp = SimpleNamespace(nn=nn, initialised=initialised, place=np.asarray, leaf=leaf)
+    return problems.layer_trial(xp, **case)
 
 
 def estimator(model: list[int], rows: int | str, epochs: int, **options: Any) -> Trial:

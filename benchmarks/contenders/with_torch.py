@@ -162,25 +162,16 @@ def predict(model: Model, rows: int) -> Trial:
     return Trial(run, lambda: problems.magnitude(run()))
 
 
-def layer(name: str, shape: list[int], memory: bool = False, channels_last: bool = False) -> Trial:
-    module, output_shape = models.single_layer(name, nn, shape)
-    initialised(module, models.starting_weights(name))
+def layer(name: str, channels_last: bool = False, **case: Any) -> Trial:
     layout = torch.channels_last if channels_last and name == "conv" else torch.contiguous_format
-    module.to(memory_format=layout)
-
-    def prepare(values: Any, gradient: Any) -> Trial:
-        x = torch.from_numpy(values).contiguous(memory_format=layout).requires_grad_()
-        gradient = torch.from_numpy(gradient).contiguous(memory_format=layout)
-
-        def run() -> None:
-            x.grad = None
-            module.zero_grad()
-            output = module(x)[0] if name == "gru" else module(x)
-            output.backward(gradient)
-
-        return Trial(run, lambda: problems.magnitude(x.grad))
-
-    return problems.layer_trial(prepare, shape, output_shape, memory)
+    place = lambda values: torch.from_numpy(values).contiguous(memory_format=layout)
+    xp = SimpleNamespace(
+        nn=nn,
+        initialised=lambda module, draw: initialised(module, draw).to(memory_format=layout),
+        place=place,
+        leaf=lambda values: place(values).requires_grad_(),
+    )
+    return problems.layer_trial(xp, name, **case)
 
 
 def operations(family: str, shape: list[int]) -> Trial:
