@@ -4,7 +4,7 @@ BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: run test test-slow test-all bench lint docs clean
 
-run: .venvs/plot/ready  ## train on MNIST and draw the graph; ARGS="--epochs 1"
+run: .venvs/run/ready  ## train on MNIST and draw the graph; ARGS="--epochs 1"
 	$(<D)/$(BIN)/python examples/mnist.py $(ARGS)
 
 test: .venvs/test/ready  ## the quick tests

@@ -252,7 +252,7 @@ def test_a_grid_search_on_a_two_worker_dask_cluster_equals_a_local_one():
     assert len({task["worker"] for task in tasks.data}) == 2
 
 
-@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 @pytest.mark.parametrize(("kind", "y"), [(Classifier, THREE), (Regressor, NUMBERS)])
 def test_compiled_training_equals_eager(kind, y, weights, backend):
@@ -274,5 +274,5 @@ def test_a_users_loss_runs_for_every_compiled_batch():
     options = {"loss": loss, "batch_size": 30, "max_iter": 2}
     eager = Regressor(**options).fit(X, NUMBERS).loss_curve_
     sizes.clear()
-    compiled = Regressor(compile="numba", **options).fit(X, NUMBERS).loss_curve_
+    compiled = Regressor(compile="native", **options).fit(X, NUMBERS).loss_curve_
     np.testing.assert_allclose(compiled, eager)

@@ -98,8 +98,8 @@ def test_random_models_with_numpy(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(4, 40))
-def test_random_models_with_numba(seed):
-    check(seed, "numba")
+def test_random_models_with_native(seed):
+    check(seed, "native")
 
 
 def test_a_network_of_scalar_neurons(backend):

@@ -10,8 +10,15 @@ import tinygrad_ann as tg
 from support import assert_compiled_equals_eager, leaf
 from tinygrad_ann import optim
 
+# The primitives that have no kernel.
+LEFT_TO_NUMPY = {
+    *("argmax", "argmin", "argsort", "sort", "unsort", "cumsum", "cumprod"),
+    *("cholesky", "cofactors", "det", "inv", "slogdet", "solve"),
+    *("floor_divide", "remainder", "round", "pad"),
+}
 
-@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", RECIPES)
 @settings(SEEDED, max_examples=4, phases=[Phase.generate])
 @given(st.data())
@@ -29,4 +36,9 @@ def test_values_and_updates(name, backend, data):
         return [step(), step()], *(x.numpy() for x in leaves + values)
 
     with np.errstate(all="ignore"):
-        assert_compiled_equals_eager(program, backend)
+        step = assert_compiled_equals_eager(program, backend)
+    if step.fallback is not None:
+        assert "mask" in step.fallback or "not finite" in step.fallback
+    else:
+        assert step.program.backend == backend
+        assert set(step.left_to_numpy) <= LEFT_TO_NUMPY

@@ -46,7 +46,7 @@ def run(make_model, make_options=lambda model, optimizer: {}, **options):
     return history.loss, history.val_loss, optimizer.steps, *model.state_dict().values()
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("backend", ["numpy", "native"])
 @pytest.mark.parametrize(
     "case",
     [
@@ -62,7 +62,9 @@ def run(make_model, make_options=lambda model, optimizer: {}, **options):
     ],
 )
 def test_a_compiled_fit_equals_an_eager_one(case, backend):
-    for actual, expected in zip(run(*case, compile=backend), run(*case), strict=True):
+    for actual, expected in zip(
+        run(*case, compile=backend), run(*case, compile=False), strict=True
+    ):
         assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
 
 
@@ -74,14 +76,14 @@ def test_a_compiled_fit_resumes_exactly(make_model, tmp_path):
         assert_array_equal(actual, expected)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_a_bad_label_in_a_late_batch_is_named(backend):
     labels = np.where(np.arange(100) == 70, 5, Y)
     with pytest.raises(ValueError, match="label 5"):
         tg.fit(mlp(), X, labels, loss=nn.cross_entropy, shuffle=False, compile=backend)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_a_diverging_fit_stops_at_the_same_step(backend):
     def diverge(compile):
         tg.manual_seed(0)
@@ -95,8 +97,8 @@ def test_a_diverging_fit_stops_at_the_same_step(backend):
     assert diverge(backend) == diverge(False)
 
 
-@pytest.mark.parametrize("make_model", [mlp, normalised])
+@pytest.mark.parametrize("make_model", [mlp, normalised, dropped])
 def test_the_librarys_own_models_run_whole_epochs_without_python(make_model, monkeypatch):
-    monkeypatch.delattr(Step, "__call__")
-    losses, *_ = run(make_model, compile="numba")
+    monkeypatch.delattr(Step, "advance")
+    losses, *_ = run(make_model, compile="native")
     assert losses[-1] < losses[0]

@@ -6,18 +6,19 @@ tensors, and the operations that its rules perform are noted down.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from tinygrad_ann.compiler.tape import Event, Run
 from tinygrad_ann.engine.backward import backpropagate, contribution
-from tinygrad_ann.engine.mode import Scope, using
-from tinygrad_ann.engine.primitive import Primitive, constant, primitive
-from tinygrad_ann.engine.random import generator, using_generator
+from tinygrad_ann.engine.composite import Composite
+from tinygrad_ann.engine.mode import Scope, is_recording, using
+from tinygrad_ann.engine.primitive import Primitive, constant, primitive, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Value, as_constant, without_drift
 from tinygrad_ann.ops.shapes import _astype
@@ -30,12 +31,12 @@ _ASTYPE: Primitive = _astype.op  # type: ignore[attr-defined]
 class Node:
     """A value in a program: an input, a constant, or `op` applied to earlier nodes."""
 
-    sample: Value  # its value in the call that was recorded
+    sample: Value  # a constant's value; for the others, only its shape and type count
     op: Primitive | None = None
     args: tuple[Node, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
     position: int | None = None  # among the program's inputs, if it is one
-    opaque: bool = False  # a user's operation or a random draw: run as it is, exactly once
+    opaque: bool = False  # a user's operation: run as it is, exactly once
     section: str = ""  # the pass and the layer that it belongs to
 
     @property
@@ -58,9 +59,10 @@ class Graph:
     bystanders: list[int]  # positions of inputs that need a gradient but are not being optimised
     carried: list[tuple[Node, Node]]  # buffers: (value in this step, value in the next)
     clip: Node | None  # the factor for the gradients; its limit is the last input
+    plans: dict[Any, Any] = field(default_factory=dict)  # what the native back end has made of it
 
     def needed(self, also: Iterable[Node] = ()) -> tuple[list[Node], list[Node]]:
-        """The two passes without their dead code. Anything that may raise or draw is alive."""
+        """The two passes without their dead code. Anything that may raise is alive."""
         live = {self.loss, *self.leaves.values(), *self.outputs, *also}
         live.update(n for n in self.forward if n.opaque or (n.op and n.op.kind == "general"))
         for node in reversed(self.forward + self.backward):
@@ -69,123 +71,177 @@ class Graph:
         return [n for n in self.forward if n in live], [n for n in self.backward if n in live]
 
 
-@np.errstate(all="ignore")
-def build(run: Run, loss_slot: int, escaped: Sequence[int], max_norm: float | None) -> Graph:
-    """The graph of the tape that `run` has followed."""
-    run.compute()
-    builder = _Builder(run)
-    with using(recording=False, tracer=builder), using_generator(np.random.default_rng(0)):
-        for event, scope, _ in run.path:
-            builder.replay(event, scope)
-        forward, builder.nodes = builder.nodes, []
-        node, loss = builder.node_of, builder.slots[loss_slot]
+class TooLarge(Exception):
+    """The graph has more operations than were allowed."""
 
-        grads: dict[Tensor, Operand] = {}
-        seed = builder.stand_in(Node(np.ones(loss.shape, loss.dtype)[()]))
+
+def graph_of(
+    run: Run, loss_slot: int, escaped: Sequence[int], clips: bool, most: float = math.inf
+) -> Graph:
+    """The graph of the tape that `run` has followed. Like models share it, and its machine code."""
+    names: dict[int, str] = {}
+    sections = [_describe(scope, names) for _, scope, _ in run.path]
+    keys = [event.key for event, _, _ in run.path]
+    carried = [
+        (run.tensors[x][0], slot) for x, (*_, slot) in run.assigned.items() if x in run.tensors
+    ]
+    shelf: list[Graph] = []
+    if all(op.built_in for op, *_ in keys):  # a user's would be kept alive, with all that it holds
+        events = ((op, repr(options), *rest) for op, options, *rest in keys)
+        shelf = _shelf(*events, *sections, loss_slot, *escaped, *carried, clips)
+    if not shelf:
+        run.computed = []  # its memory is needed
+        shelf.append(_build(run, sections, loss_slot, escaped, carried, clips, most))
+    if len(shelf[0].forward) + len(shelf[0].backward) > most:
+        raise TooLarge
+    return shelf[0]
+
+
+@lru_cache(maxsize=16)
+def _shelf(*signature: Any) -> list[Graph]:
+    return []
+
+
+@np.errstate(all="ignore")
+def _build(
+    run: Run,
+    sections: Sequence[str],
+    loss_slot: int,
+    escaped: Sequence[int],
+    carried: Sequence[tuple[int, int]],
+    clips: bool,
+    most: float,
+) -> Graph:
+    builder = _Builder(run, most)
+    with using(recording=False, tracer=builder):
+        for (event, _, _), section in zip(run.path, sections):
+            builder.section = f"forward {section}"
+            builder.replay(event)
+        forward, builder.nodes = builder.nodes, []
+        slots, inputs = [x.node for x in builder.slots], builder.inputs
+        loss = builder.slots[loss_slot]
+
+        gradient_of: dict[Node, Node] = {}
+        of_inputs: dict[int, _StandIn] = {}
+        seed = builder.stand_in(np.ones(loss.shape, loss.dtype)[()])
         for tensor, grad in backpropagate(loss, seed, differentiable=True):
-            grads[tensor] = grad if isinstance(grad, Tensor) else builder.stand_in(Node(grad))
+            node, grad = builder.stand_in(tensor).node, builder.stand_in(grad)
+            gradient_of[node] = grad.node
             if tensor.op is not None:
-                builder.section = "backward " + node[tensor].section.removeprefix("forward ")
-        leaves = {p: x for p, x in builder.inputs.items() if x in grads}
-        indices = {p: run.parameters.get(run.owners[p]) for p in leaves}
-        trained = {i: leaves[p] for p, i in indices.items() if i is not None}
+                builder.section = "backward " + node.section.removeprefix("forward ")
+            elif node.position is not None:
+                of_inputs[node.position] = grad
+        indices = {p: run.parameters.get(run.owners[p]) for p in sorted(of_inputs)}
+        trained = {i: p for p, i in indices.items() if i is not None}
 
         clip = None
-        if max_norm is not None and trained:
-            limit = builder.stand_in(Node(np.float64(max_norm), position=len(run.inputs)))
-            clip = node[clip_factor([grads[x] for x in trained.values()], limit)]
+        if clips and trained:
+            limit = _StandIn(np.float64(1), Node(np.float64(1), position=len(run.inputs)))
+            clip = clip_factor([of_inputs[p] for p in trained.values()], limit).node
 
     bystanders = [p for p, i in indices.items() if i is None]
-    kept = [builder.slots[slot] for slot in escaped] + [grads[leaves[p]] for p in bystanders]
-    carried = [
-        (node[builder.inputs[run.tensors[buffer][0]]], node[builder.slots[slot]])
-        for buffer, (_, _, slot) in run.assigned.items()
-        if buffer in run.tensors
-    ]
     return Graph(
         forward,
         builder.nodes,
-        loss=node[loss],
-        gradients={i: (node[x], node[grads[x]]) for i, x in trained.items()},
-        leaves={node[x]: node[grads[x]] for x in leaves.values()},
-        gradient_of={node[x]: node[grad] for x, grad in grads.items()},
-        outputs=[node[x] for x in kept],
+        loss=loss.node,
+        gradients={i: (inputs[p].node, of_inputs[p].node) for i, p in trained.items()},
+        leaves={inputs[p].node: of_inputs[p].node for p in indices},
+        gradient_of=gradient_of,
+        outputs=[slots[slot] for slot in escaped] + [of_inputs[p].node for p in bystanders],
         bystanders=bystanders,
-        carried=carried,
+        carried=[(inputs[position].node, slots[slot]) for position, slot in carried],
         clip=clip,
     )
 
 
-class _Builder:
-    """The tracer that notes operations down. Each of its Tensors stands for a Node."""
+class _StandIn(Tensor):
+    """Stands for a node, and holds its value for only as long as the engine would."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    __slots__ = ("node",)
+
+    def __init__(self, value: Value, node: Node, *record: Any) -> None:
+        self._become(value, *record)
+        self.node = node
+
+
+def _blank(value: Value) -> Value:
+    """Something of the same shape and type that takes up no memory."""
+    if type(value) is not np.ndarray:
+        return value
+    return np.ndarray(value.shape, value.dtype, bytes(16), 0, (0,) * value.ndim)
+
+
+class _Builder:
+    """The tracer that notes operations down."""
+
+    def __init__(self, run: Run, most: float) -> None:
+        self.run, self.most = run, most
         self.nodes: list[Node] = []
-        self.node_of: dict[Tensor, Node] = {}
-        self.inputs: dict[int, Tensor] = {}
-        self.slots: list[Tensor] = []
+        self.inputs: dict[int, _StandIn] = {}
+        self.slots: list[_StandIn] = []
         self.section = ""
         self._known: dict[Any, Node] = {}
-        self._paths: dict[int, str] = {}
 
-    def stand_in(self, node: Node) -> Tensor:
-        tensor = constant(node.sample)
-        self.node_of[tensor] = node
-        return tensor
+    def stand_in(self, x: Operand) -> _StandIn:
+        """`x`, as a constant if it is not a node already."""
+        if type(x) is _StandIn:
+            return x
+        value = np.asarray(value_of(x))[()]
+        return _StandIn(value, Node(value))
 
-    def apply(self, op: Primitive, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
-        return self.stand_in(self._add(op, tuple(map(self._node, inputs)), options))
+    def apply(self, op: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> _StandIn:
+        if type(op) is Composite:
+            return self.stand_in(op.definition(*inputs, **options))
+        args = tuple([x.node if type(x) is _StandIn else Node(_plain(x)) for x in inputs])
+        seen = [value_of(x) if type(x) is _StandIn else arg.sample for x, arg in zip(inputs, args)]
+        value = np.asarray(op.evaluate(seen, options))[()]
+        if op.built_in:
+            node = self._add(op, args, options, value)
+        else:
+            node = self._add_opaque(op, args, options, value)
+        narrow = value if "dtype" in options else without_drift(value, seen)
+        if narrow is not value:
+            node = self._add(_ASTYPE, (node,), {"dtype": narrow.dtype}, narrow)
 
-    def _node(self, x: Operand) -> Node:
-        if isinstance(x, Tensor):
-            return self.node_of.get(x) or Node(x._value)
-        return Node(x if type(x) in PYTHON_NUMBERS else as_constant(x, keep=False))
+        sent = (i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad)
+        live = [i for i in sent if op.variadic or op.rules[i]] if is_recording() else []
+        if not op.built_in:
+            rules = [partial(self._opaque_rule, op, options, i) for i in range(len(inputs))]
+            op = replace(op, rules=tuple(rules), kind="general", variadic=False)
+        return _StandIn(narrow, node, *((op, inputs, seen, options, live) if live else ()))
 
     def assign(self, tensor: Tensor, value: Any) -> None:
         raise RuntimeError("A derivative rule must not assign to a tensor.")
 
-    def _add(self, op: Primitive, args: tuple[Node, ...], options: dict[str, Any]) -> Node:
+    def _add(
+        self, op: Primitive, args: tuple[Node, ...], options: dict[str, Any], value: Value
+    ) -> Node:
         """Add an operation of the library's, unless its result is at hand already."""
-        known_as = (op, repr(options), *(_identity(arg) for arg in args))
-        if known_as in self._known:
-            return self._known[known_as]
-        before = generator().bit_generator.state
-        samples = [arg.sample for arg in args]
-        result = op.evaluate(samples, options)
-        node = Node(np.asarray(result)[()], op, args, options, section=self.section)
-        node.opaque = generator().bit_generator.state != before
-        if node.opaque or (simpler := _simplified(node)) is node:
-            self.nodes.append(node)
-        else:
-            node = simpler
-        narrow = node.sample if "dtype" in options else without_drift(node.sample, samples)
-        if narrow is not node.sample:
-            node = self._add(_ASTYPE, (node,), {"dtype": narrow.dtype})
-        if not node.opaque:
-            self._known[known_as] = node
-        return node
+        if all(arg.is_constant for arg in args):
+            return Node(value)
+        known_as = (op, (options and repr(options)) or None, *map(_identity, args))
+        if known_as not in self._known:
+            node = Node(_blank(value), op, args, options, section=self.section)
+            if (simpler := _simplified(node)) is node:
+                self.nodes.append(node)
+                self.most -= 1
+                if self.most < 0:
+                    raise TooLarge
+            self._known[known_as] = simpler
+        return self._known[known_as]
 
-    def replay(self, event: Event, scope: Scope) -> None:
-        """Add an event of the forward pass, and a stand-in that the engine can differentiate."""
-        op, options, _, *operands = event.key
-        real = self.run.computed[event.slot]
-        self.section = f"forward {self._describe(scope)}"
-        inputs = tuple(self._operand(operand, event) for operand in operands)
-        args = tuple(map(self._node, inputs))
-        if op.built_in:
-            node = self._add(op, args, options)
-        else:
-            node = self._add_opaque(op, args, options, real._value)
-            rules = [partial(self._opaque_rule, node, i) for i in range(len(inputs))]
-            op = replace(op, rules=tuple(rules), kind="general", variadic=False)
-        tensor = self.stand_in(node)
-        if real._live:
-            seen = [arg.sample for arg in args]
-            tensor._become(node.sample, op, inputs, seen, options, real._live)
-        self.slots.append(tensor)
+    def replay(self, event: Event) -> None:
+        """Add an event of the forward pass."""
+        op, options, recording, *operands = event.key
+        inputs = [self._operand(operand) for operand in operands]
+        for i, x in enumerate(inputs):
+            if type(x) is _StandIn and type(x.node.sample) in PYTHON_NUMBERS and op.built_in:
+                x.node.sample = _number_type(x.node.sample, event, inputs)(x.node.sample)
+                inputs[i] = _StandIn(x.node.sample, x.node)
+        with using(recording=recording):
+            self.slots.append(self.apply(op, tuple(inputs), options))
 
-    def _operand(self, operand: Any, event: Event) -> Operand:
+    def _operand(self, operand: Any) -> Operand:
         if isinstance(operand, int):
             return self.slots[operand]
         position = operand[0]
@@ -193,53 +249,60 @@ class _Builder:
             return operand[1]
         if position not in self.inputs:
             value = self.run.inputs[position]
-            if type(value) in PYTHON_NUMBERS and event.key[0].built_in:
-                value = self._number_type(value, event)(value)
-            tensor = self.inputs[position] = self.stand_in(Node(value, position=position))
-            tensor._requires_grad = position in self.run.owners and operand[3]
+            self.inputs[position] = _StandIn(value, Node(_blank(value), position=position))
+            self.inputs[position]._requires_grad = position in self.run.owners and operand[3]
         return self.inputs[position]
 
-    def _number_type(self, number: float, event: Event) -> Any:
-        """The precision that NumPy gives a Python number in this event."""
-        if event.dtype.kind == "f" or (event.dtype.kind != "b" and type(number) is int):
-            return event.dtype.type
-        # A comparison, then, which happens in the precision of its other side.
-        others = self.run.operands(event.key)
-        floats = [x.dtype for x in others if hasattr(x, "dtype") and x.dtype.kind == "f"]
-        return (floats[0] if floats else np.asarray(number).dtype).type
-
     def _add_opaque(
-        self, op: Primitive, args: tuple[Node, ...], options: dict[str, Any], sample: Value
+        self, op: Primitive, args: tuple[Node, ...], options: dict[str, Any], value: Value
     ) -> Node:
-        self.nodes.append(Node(sample, op, args, options, opaque=True, section=self.section))
+        self.nodes.append(Node(_blank(value), op, args, options, opaque=True, section=self.section))
         return self.nodes[-1]
 
-    def _opaque_rule(self, node: Node, position: int, grad: Tensor, *_: Any, **__: Any) -> Tensor:
+    def _opaque_rule(
+        self, op: Primitive, options: dict[str, Any], position: int, /, *operands: Operand, **_: Any
+    ) -> Tensor:
         """A user's rule may read any Python variable, so the program calls it on every step."""
-        assert node.op is not None
         owner = constant(None)
-        owner.op, owner._options = node.op, node.options
+        owner.op, owner._options = op, options
         rule: Any = primitive(
-            f"{node.op}_rule",
+            f"{op}_rule",
             lambda g, output, *inputs: contribution(owner, position, g, output, inputs),
-            *[None] * (2 + len(node.args)),
+            *[None] * len(operands),
         )
-        args = (self.node_of[grad], node, *node.args)
-        sample = np.zeros_like(node.args[position].sample)[()]
-        return self.stand_in(self._add_opaque(rule.op, args, {}, sample))
+        args = tuple(self.stand_in(x).node for x in operands)
+        zeros = np.zeros_like(args[2 + position].sample)[()]
+        return _StandIn(zeros, self._add_opaque(rule.op, args, {}, zeros))
 
-    def _describe(self, scope: Scope) -> str:
-        """The module's place in the model, and its class."""
-        if scope is None:
-            return "outside the layers"
-        outermost = scope
-        while outermost[2] is not None:
-            outermost = outermost[2]
-        model = outermost[0]()
-        if model is not None and id(model) not in self._paths:
-            self._paths.update({id(module): path for path, module in model.named_modules()})
-        path = self._paths.get(id(scope[0]()))
-        return f"{path} ({scope[1]})" if path else scope[1]
+
+def _plain(x: Operand) -> Value:
+    if isinstance(x, Tensor):
+        return value_of(x)
+    return x if type(x) in PYTHON_NUMBERS else as_constant(x, keep=False)
+
+
+def _number_type(number: float, event: Event, operands: Sequence[Operand]) -> Any:
+    """The precision that NumPy gives a Python number in this event."""
+    if event.dtype.kind == "f" or (event.dtype.kind != "b" and type(number) is int):
+        return event.dtype.type
+    # A comparison, then, which happens in the precision of its other side.
+    dtypes = [getattr(value_of(x), "dtype", None) for x in operands]
+    floats = [dtype for dtype in dtypes if dtype is not None and dtype.kind == "f"]
+    return (floats[0] if floats else np.asarray(number).dtype).type
+
+
+def _describe(scope: Scope, paths: dict[int, str]) -> str:
+    """The module's place in the model, and its class. `paths` remembers the places."""
+    if scope is None:
+        return "outside the layers"
+    outermost = scope
+    while outermost[2] is not None:
+        outermost = outermost[2]
+    model = outermost[0]()
+    if model is not None and id(model) not in paths:
+        paths.update({id(module): path for path, module in model.named_modules()})
+    path = paths.get(id(scope[0]()))
+    return f"{path} ({scope[1]})" if path else scope[1]
 
 
 def _identity(node: Node) -> Any:
@@ -248,10 +311,8 @@ def _identity(node: Node) -> Any:
 
 
 def _simplified(node: Node) -> Node:
-    """Fold constants, and drop what changes nothing."""
+    """Drop what changes nothing."""
     assert node.op is not None
-    if all(arg.is_constant for arg in node.args):
-        return Node(node.sample)
     rest = list(node.args)
     if node.op.name in ("multiply", "divide", "power", "ignore_unused"):
         is_one = [arg.is_constant and bool(np.all(arg.sample == 1)) for arg in rest]

@@ -22,7 +22,7 @@ def obstacle(op: Primitive, inputs: Sequence[Operand], options: dict[str, Any]) 
     """Why this operation has to be computed at once, if it does."""
     if not are_immutable(options):
         return f"{op} has a keyword whose value could change: pass it as an input"
-    if op.name == "getitem" and any(map(_is_mask, inputs[1:])):
+    if str(op) == "getitem" and any(map(_is_mask, inputs[1:])):
         return "it indexes with a mask, so a shape depends on values: tg.where has no such problem"
     if not op.built_in and not _is_self_contained(op.forward, set()):
         return f"the forward function of {op} uses a variable or a random draw: pass it as an input"

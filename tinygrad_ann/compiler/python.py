@@ -16,12 +16,13 @@ from tinygrad_ann.engine.backward import ignore_unused
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Value, has_nan
 from tinygrad_ann.optim import Optimizer
 
-# The pointwise operations that Python writes with a sign, and that a compiled loop can too.
-OPERATORS = {
+INFIX = {
     "add": "+",
     "subtract": "-",
     "multiply": "*",
     "divide": "/",
+    "power": "**",
+    "matmul": "@",
     "less": "<",
     "less_equal": "<=",
     "greater": ">",
@@ -29,7 +30,6 @@ OPERATORS = {
     "equal": "==",
     "not_equal": "!=",
 }
-INFIX = {**OPERATORS, "power": "**", "matmul": "@"}
 LONGEST_INLINE = 60
 
 
@@ -39,13 +39,16 @@ class PythonProgram:
     If the loss is not finite it changes nothing, and returns None.
     """
 
+    backend = "numpy"
+
     def __init__(self, graph: Graph, optimizer: Optimizer) -> None:
         writer = _Writer(graph)
-        self.source, self.bystanders = writer.source(), graph.bystanders
+        self.graph, source = graph, writer.source()
+        self.left_to_numpy: dict[str, str] = {}
         self._inputs: list[Any] = [(node.position, _converter(node)) for node in writer.inputs]
         update = partial(eager_update, optimizer, list(graph.gradients))
         namespace = {**writer.namespace, "np": np, "math": math, "update": update}
-        exec(self.source, namespace)
+        exec(source, namespace)
         self._step: Any = namespace["step"]
 
     @np.errstate(all="ignore")
@@ -54,13 +57,20 @@ class PythonProgram:
         results: list[Value] | None = self._step(*arguments)
         return results
 
+    def show_gradients(self) -> None:
+        """They are in `.grad` already."""
+
+
+def source_of(graph: Graph) -> str:
+    """The text of the program."""
+    return _Writer(graph).source()
+
 
 def eager_update(optimizer: Optimizer, indices: list[int], *gradients: Value) -> None:
     """Let the optimiser take its usual step, with these gradients."""
     for i, gradient in zip(indices, gradients):
         optimizer.params[i]._grad, optimizer.params[i]._grad_shared = gradient, True
     optimizer.step()
-    optimizer.zero_grad()
 
 
 def plain_call(node: Node) -> Callable[..., Value]:

@@ -5,28 +5,56 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 from weakref import WeakKeyDictionary, proxy
 
-from tinygrad_ann.compiler.graph import Graph, build
-from tinygrad_ann.compiler.native.weights import Weights
-from tinygrad_ann.compiler.python import PythonProgram
+from tinygrad_ann.compiler.graph import Graph, TooLarge, graph_of
+from tinygrad_ann.compiler.python import PythonProgram, source_of
 from tinygrad_ann.compiler.tape import Event, Pending, Run
+from tinygrad_ann.compiler.weights import Weights
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.primitive import constant
+from tinygrad_ann.engine.random import RandomKey, generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.extras import require
-from tinygrad_ann.optim import LBFGS, Optimizer
+from tinygrad_ann.optim import Optimizer
 
 if TYPE_CHECKING:
     from tinygrad_ann.compiler.native.program import NativeProgram
+    from tinygrad_ann.compiler.native.repeating import Repeater
 
 Program: TypeAlias = "PythonProgram | NativeProgram"
-Backend: TypeAlias = Literal["numpy", "numba"]
+Backend: TypeAlias = Literal["numpy", "native"]
 
 # Each new path, shape or setting costs a compilation. Beyond this many, new ones run eagerly.
 MOST_PROGRAMS = 12
+MOST_NATIVE_OPERATIONS = 100_000  # a larger graph would take minutes, and runs as NumPy source
+
+
+class Judge(Protocol):
+    """Decides what is compiled, for a caller who has not asked for it."""
+
+    most_operations: float
+
+    def objection(self, graph: Graph | None) -> str | None:
+        """Why a step should run eagerly, if it should. The graph is None if it is too large."""
+
+
+def require_native() -> None:
+    """Raise an ImportError that says why, unless the native back end can run here."""
+    try:
+        llvm = require("llvmlite.binding", "fast")
+        if llvm.llvm_version_info < (20,):
+            raise ImportError("it is older than version 0.45")
+        llvm.check_jit_execution()
+    except ModuleNotFoundError:
+        raise
+    except (ImportError, OSError) as error:
+        raise ImportError(
+            f"The native back end needs llvmlite, which is installed but does not work: {error}. "
+            'Run pip install --upgrade --force-reinstall llvmlite, or ask for "numpy" instead.'
+        ) from error
 
 
 # Programs suit any function that follows their tape, so the steps of one optimiser share them.
@@ -36,7 +64,7 @@ _shelves: WeakKeyDictionary[Optimizer, dict[str, Any]] = WeakKeyDictionary()
 def _shelf(optimizer: Optimizer, backend: str) -> tuple[Event, Weights | None]:
     shelves = _shelves.setdefault(optimizer, {})
     if backend not in shelves or shelves[backend][0].count_programs() > MOST_PROGRAMS:
-        shelves[backend] = Event(), Weights(optimizer) if backend == "numba" else None
+        shelves[backend] = Event(), Weights(optimizer) if backend == "native" else None
     shelf: tuple[Event, Weights | None] = shelves[backend]
     return shelf
 
@@ -45,51 +73,66 @@ class Step:
     """What `compile` returns. Call it with a batch to update the weights and get the loss.
 
     `source` is the text of the latest program. `fallback` is None if the latest call was covered
-    by a program, and otherwise says why it ran eagerly.
+    by a program, and otherwise says why it ran eagerly. `left_to_numpy` has each operation that
+    the latest native program has no kernel for, with the reason.
     """
 
     def __init__(
-        self, loss_fn: Callable[..., Tensor], optimizer: Optimizer, backend: Backend | None = None
+        self,
+        loss_fn: Callable[..., Tensor],
+        optimizer: Optimizer,
+        backend: Backend | None = None,
+        judge: Judge | None = None,
     ) -> None:
         if not callable(loss_fn) or not isinstance(optimizer, Optimizer):
             raise TypeError(
                 "compile needs a function that returns the loss, then an optimiser: "
                 "compile(lambda x, y: loss(model(x), y), optimizer)."
             )
-        if backend not in (None, "numpy", "numba"):
-            raise ValueError(f"backend must be 'numpy', 'numba' or None, not {backend!r}.")
+        if backend not in (None, "numpy", "native"):
+            raise ValueError(f"backend must be 'numpy', 'native' or None, not {backend!r}.")
         self.loss_fn, self.optimizer = loss_fn, optimizer
-        self.backend = backend or ("numba" if find_spec("numba") else "numpy")
+        self.backend = backend or ("native" if find_spec("llvmlite") else "numpy")
         self.fallback: str | None = None
         self.stop_on_non_finite = False  # if set, such a loss makes no update, and is kept here:
         self.failed_loss: Tensor | None = None
-        self._latest: Program | None = None
+        self.program: Program | None = None
         self._budget = MOST_PROGRAMS
         self._positions = {p: i for i, p in enumerate(optimizer.params)}
-        if self.backend == "numba":
-            require("numba", "fast")
+        self._judge = judge
+        if self.backend == "native" and judge is None:
+            require_native()
         self._tapes, self._weights = _shelf(optimizer, self.backend)
 
     @property
     def source(self) -> str:
-        """The program, as Python."""
-        if self._latest is None:
+        """The latest program, as NumPy would run it."""
+        if self.program is None:
             why = f"the loss runs eagerly, as {self.fallback}" if self.fallback else "call it once"
             raise RuntimeError(f"This step has no program yet: {why}.")
-        source: str = self._latest.source
-        return source
+        return source_of(self.program.graph)
+
+    @property
+    def left_to_numpy(self) -> dict[str, str]:
+        """The operations that the latest native program hands to NumPy, each with the reason."""
+        return dict(self.program.left_to_numpy) if self.program else {}
 
     def __repr__(self) -> str:
         if self.fallback:
             return f"<{self.backend} step: eager, as {self.fallback}>"
-        return f"<{self.backend} step: {'compiled' if self._latest else 'not yet called'}>"
+        return f"<{self.backend} step: {'compiled' if self.program else 'not yet called'}>"
 
     def __call__(self, *batch: Any, **keywords: Any) -> float:
         """Compute `loss_fn(*batch)`, update the weights once, and return that loss."""
-        if isinstance(self.optimizer, LBFGS):
+        loss = self.advance(batch, keywords)
+        self.optimizer.zero_grad()
+        return loss
+
+    def advance(self, batch: tuple[Any, ...], keywords: dict[str, Any]) -> float:
+        """A call, which leaves in `.grad` whatever passed through there."""
+        if self.optimizer.reevaluates:
             self.fallback = "L-BFGS decides how often to evaluate the loss"
-            first = self.optimizer.step(lambda: self.loss_fn(*batch, **keywords))
-            self.optimizer.zero_grad()
+            first = self.optimizer.descend(lambda: self.loss_fn(*batch, **keywords))
             return float(first.item())
 
         run, loss = self._follow(batch, keywords)
@@ -101,22 +144,27 @@ class Step:
         self.fallback = run.reason
         return self._eager_step(loss) if value is None else value
 
-    def _repeater(self, example: Array) -> Callable[[Array], Array] | None:
-        """A function that takes a step for each row of an array, with no Python in between.
+    def repeater(self, example: Array) -> Repeater | None:
+        """What takes a step for each row of an array, unless the one for `example` needs Python.
 
-        That skips `loss_fn`, so only `fit` uses it, on a function that is wholly the library's.
-        The function stops before a step that fails, and returns the losses up to there. There is
-        none if the program for `loss_fn(example)` needs Python.
+        That skips `loss_fn`, which therefore has to be pure. Looking at it changes nothing.
         """
-        rows = constant(example)
+        rows, random = constant(example), generator().bit_generator
+        before = random.state
         run, loss = self._follow((rows,), {})
-        program = None if run.reason else self._program_for(run, loss)[0]
         buffers = {run.tensors[x][0]: x for x in run.assigned if x in run.tensors}
+        program = None if run.reason else self._program_for(run, loss)[0]
         run.deliver({})
-        run.rewind()
+        random.state, self.fallback = before, run.reason
         if program is None or isinstance(program, PythonProgram):
             return None
-        return program.repeater(run.inputs, run.tensors[rows][0], buffers)
+        from tinygrad_ann.compiler.native.repeating import Repeater
+
+        # Holding on to a weight's array would make it move house at every call.
+        inputs = [x if i in program.plan.inputs else None for i, x in enumerate(run.inputs)]
+        keys = [position for position, x in run.owners.items() if type(x) is RandomKey]
+        repeater = Repeater(program, inputs, run.tensors[rows][0], keys, buffers)
+        return repeater if repeater.is_possible() and repeater.rows in program.copied else None
 
     def _follow(self, batch: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Run, Any]:
         """Run the user's function along the tape."""
@@ -132,8 +180,6 @@ class Step:
             raise
         finally:
             MODE.reset(token)
-            if run.cleanup is not None:
-                run.cleanup.close()
         self._budget -= run.branched
 
         if (
@@ -155,16 +201,32 @@ class Step:
         escaped = run.escaped()
         escaped.remove(slot)
         buffers = [run.tensors.get(x, (-1,))[0] for x in run.assigned] if run.assigned else ()
-        key = (slot, *escaped, None, *buffers, self._weights and self._weights.formula())
-        program = run.at.programs.get(key)
+        clips, formula = (
+            optimizer.max_grad_norm is not None,
+            self._weights and self._weights.formula(),
+        )
+        key = (slot, *escaped, None, *buffers, clips, formula)
+        program, judge = run.at.programs.get(key), self._judge
+        if judge and any(run.path[each][0].requires_grad for each in escaped):
+            run.go_eager("it keeps a tensor that is part of the graph: keep its .detach() instead")
+            return None, []
+        if program is None and not run.branched and self._budget <= 0:
+            run.go_eager("it has needed too many different programs")
+            return None, []
+        try:
+            most = judge.most_operations if judge else math.inf
+            graph = program.graph if program else graph_of(run, slot, escaped, clips, most)
+        except TooLarge:
+            graph = None
+        if judge and (objection := judge.objection(graph)):
+            run.go_eager(objection)
+            return None, []
         if program is None:
-            if not run.branched and self._budget <= 0:
-                run.go_eager("it has needed too many different programs")
-                return None, []
+            assert graph is not None
             self._budget -= not run.branched
-            graph = build(run, slot, escaped, optimizer.max_grad_norm)
+            run.computed = []
             program = run.at.programs[key] = self._compile(graph)
-        self._latest = program
+        self.program = program
         return program, [slot, *escaped]
 
     def _run_program(self, run: Run, loss: Pending) -> float | None:
@@ -172,23 +234,20 @@ class Step:
         program, slots = self._program_for(run, loss)
         if program is None:
             return None
-        # Even a tape that had to be computed to be recorded is run again, so that a step's
-        # rounding does not depend on whether it is the first.
-        run.rewind()
         results = program(run.inputs)
         if results is None:
-            run.rewind()
             run.go_eager("the loss is not finite, or a check on values needed a closer look")
             return None
 
-        for position, grad in zip(program.bystanders, results[len(slots) :]):
+        for position, grad in zip(program.graph.bystanders, results[len(slots) :]):
             leaf = run.owners[position]
             leaf._grad, leaf._grad_shared = grad if leaf._grad is None else leaf._grad + grad, True
         run.deliver(dict(zip(slots, results)))
         return float(results[0].flat[0] if results[0].ndim else results[0])
 
     def _compile(self, graph: Graph) -> Program:
-        if self._weights is not None:
+        operations = len(graph.forward) + len(graph.backward)
+        if self._weights is not None and operations <= MOST_NATIVE_OPERATIONS:
             from tinygrad_ann.compiler.native.program import native_program
 
             if program := native_program(graph, self._weights):
@@ -201,13 +260,9 @@ class Step:
                 f"The loss function must return a Tensor, not a {type(loss).__name__}: compute it "
                 "with Tensor operations, without .item() or .numpy()."
             )
-        loss.backward()
-        value = float(loss.item())
+        value = float(self.optimizer.descend(lambda: loss, self.stop_on_non_finite).item())
         if self.stop_on_non_finite and not math.isfinite(value):
             self.failed_loss = loss
-        else:
-            self.optimizer.step()
-        self.optimizer.zero_grad()
         return value
 
 
@@ -218,6 +273,6 @@ def compile(
 
     It does what `zero_grad()`, `loss_fn(*batch).backward()` and `optimizer.step()` would, only
     faster. `loss_fn` still runs on every call, so it may use any Python. `backend` is "numpy", or
-    "numba", which is the default if that is installed.
+    "native", which is the default if the `fast` extra is installed.
     """
     return Step(loss_fn, optimizer, backend)

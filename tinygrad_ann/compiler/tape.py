@@ -8,26 +8,26 @@ inputs of a program. If it asks for a value, everything pending is computed and 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 from weakref import ref
 
 import numpy as np
 
 from tinygrad_ann.compiler.obstacles import are_immutable, obstacle
 from tinygrad_ann.engine.mode import MODE, Scope
-from tinygrad_ann.engine.primitive import Primitive, as_seen, constant, is_tensor
-from tinygrad_ann.engine.random import generator, using_generator
+from tinygrad_ann.engine.primitive import Primitive, as_seen, constant, is_tensor, primitive_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value, as_constant
 from tinygrad_ann.nn.module import Buffer
+from tinygrad_ann.ops import power
 from tinygrad_ann.ops.shapes import astype
 
 # An exponent like these is part of the tape, not an input: x² is far cheaper than xᵖ.
 FIXED_EXPONENTS = (2, 3, 4, 1, 0, 0.5, -0.5, -1, -2)
 _NODE = ("op", "_inputs", "_seen", "_options", "_output", "_live", "_scope", "_born")
 _USUAL_TYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.int64)))
+_POWER = primitive_of(power)
 _new = object.__new__
 
 
@@ -44,7 +44,6 @@ class Event:
     shape: Shape = ()
     dtype: Any = None
     requires_grad: bool = False
-    draws: bool = False  # from the random generator
     successors: list[Event] = field(default_factory=list)
     programs: dict[Any, Any] = field(default_factory=dict)  # for tapes that end here
 
@@ -92,17 +91,6 @@ class Pending(Tensor):
         return getattr(self, name)
 
 
-class _Tripwire:
-    """Stands in for the random generator, and brings the run up to date before it is used."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-
-    def __getattr__(self, name: str) -> Any:
-        self.run.go_eager("it draws or seeds outside the graph, after a draw inside it")
-        return getattr(self.run.rng, name)
-
-
 class Run:
     """One call of the loss function: the tracer that follows it along the tape."""
 
@@ -119,9 +107,6 @@ class Run:
         self.path: list[tuple[Event, Scope, ref[Tensor]]] = []
         self.computed: list[Tensor] = []  # real nodes for the start of the path, if ever needed
         self.assigned: dict[Tensor, tuple[type[Tensor], Value, int]] = {}  # type, old, slot
-        self.rng = generator()
-        self.random_state: Any = None  # from before the tape's first draw, if it has one
-        self.cleanup: ExitStack | None = None
 
     # What the engine calls
 
@@ -135,14 +120,12 @@ class Run:
                     key.append(x._event.slot)
                 else:
                     key.append(self._input(x))
-            if op.forward is np.power and type(x) in PYTHON_NUMBERS and x in FIXED_EXPONENTS:
+            if type(x) in PYTHON_NUMBERS and op is _POWER and x in FIXED_EXPONENTS:
                 key[-1] = (None, x, type(x))
         if self.reason is None:
             comparable = op.built_in or are_immutable(options)
             for event in self.at.successors:
                 if comparable and event.key == key:
-                    if event.draws:
-                        self._await_draws(self.rng.bit_generator.state)
                     break
             else:
                 event = self._branch(key, inputs, scope)
@@ -222,23 +205,12 @@ class Run:
             self.go_eager(reason)
             return self.at
         self.compute()
-        before = self.rng.bit_generator.state
         real = self._real(key, scope)
         self.computed.append(real)
         event = Event(key, len(self.path), real.shape, real.dtype, real._requires_grad)
-        event.draws = self.rng.bit_generator.state != before
-        if event.draws:
-            self._await_draws(before)
         self.at.successors.append(event)
         self.branched = True
         return event
-
-    def _await_draws(self, random_state: Any) -> None:
-        """A draw has been put off, so any direct use of the generator would come out of turn."""
-        if self.random_state is None:
-            self.random_state = random_state
-            self.cleanup = ExitStack()
-            self.cleanup.enter_context(using_generator(cast(Any, _Tripwire(self))))
 
     # Computing after all
 
@@ -247,20 +219,9 @@ class Run:
         for event, scope, _ in self.path[len(self.computed) :]:
             self.computed.append(self._real(event.key, scope))
 
-    def rewind(self) -> None:
-        """Forget what has been computed, and take back its random draws."""
-        self.computed = []
-        if self.random_state is not None:
-            self.rng.bit_generator.state = self.random_state
-
     def _real(self, key: list[Any], scope: Scope) -> Tensor:
         op, options, recording = key[:3]
-        with using_generator(self.rng):
-            return _untraced(op, self.operands(key), options, recording, scope)
-
-    def operands(self, key: list[Any]) -> tuple[Operand, ...]:
-        """The real inputs of an event whose predecessors have been computed."""
-        return tuple(map(self._operand, key[3:]))
+        return _untraced(op, tuple(map(self._operand, key[3:])), options, recording, scope)
 
     def _operand(self, operand: Any) -> Operand:
         if isinstance(operand, int):

@@ -9,6 +9,9 @@ from functools import cache
 
 import numpy as np
 
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import Array
+
 _private: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
 
 
@@ -30,6 +33,24 @@ def using_generator(rng: np.random.Generator) -> Iterator[None]:
         yield
     finally:
         _private.reset(token)
+
+
+class RandomKey(Tensor):
+    """Two random 32-bit numbers, from which a pure operation makes as many as it needs.
+
+    So no operation draws, and code that skips Python has only to draw these afresh.
+    """
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__(draw_keys(1)[0])
+
+
+def draw_keys(count: int) -> Array:
+    """The values of the next `count` keys."""
+    keys: Array = generator().bit_generator.random_raw(count).view(np.uint32).reshape(count, 2)
+    return keys
 
 
 def manual_seed(seed: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tinygrad_ann.engine.purity import pure
+from tinygrad_ann.engine.random import RandomKey
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.nn.arguments import as_floats, fraction
 from tinygrad_ann.nn.module import Module
@@ -28,4 +29,4 @@ def drop(x: Operand, p: float) -> Operand:
     if not p:
         return x
     x = as_floats(x)
-    return x * dropout_mask(x, p)
+    return x * dropout_mask(x, RandomKey(), p)

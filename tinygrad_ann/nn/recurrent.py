@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.composite import Composite
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Operand, Shape
 from tinygrad_ann.nn import init
@@ -16,6 +18,58 @@ from tinygrad_ann.nn.module import Module
 from tinygrad_ann.ops.fused_lstm import lstm
 
 WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+# A cell makes the next state, whose last part is h, from this step's `x @ weight_ih + bias_ih`,
+# its `h @ weight_hh + bias_hh`, and the state so far.
+Cell: TypeAlias = Callable[..., list[Operand]]
+
+
+def _tanh_cell(from_input: Operand, from_state: Operand, h: Operand) -> list[Operand]:
+    return [ops.tanh(from_input + from_state)]
+
+
+def _relu_cell(from_input: Operand, from_state: Operand, h: Operand) -> list[Operand]:
+    return [ops.relu(from_input + from_state)]
+
+
+def _gru_cell(from_input: Operand, from_state: Operand, h: Operand) -> list[Operand]:
+    (x_r, x_z, x_n), (h_r, h_z, h_n) = _columns(from_input, 3), _columns(from_state, 3)
+    reset, update = ops.sigmoid(x_r + h_r), ops.sigmoid(x_z + h_z)
+    candidate = ops.tanh(x_n + reset * h_n)
+    return [candidate + update * (h - candidate)]
+
+
+def _lstm_cell(from_input: Operand, from_state: Operand, c: Operand, h: Operand) -> list[Operand]:
+    i, f, g, o = _columns(from_input + from_state, 4)
+    c = ops.sigmoid(f) * c + ops.sigmoid(i) * ops.tanh(g)
+    return [c, ops.sigmoid(o) * ops.tanh(c)]
+
+
+def _columns(x: Operand, parts: int) -> list[Operand]:
+    width = x.shape[1] // parts
+    return [x[:, start : start + width] for start in range(0, x.shape[1], width)]
+
+
+def _over_time(cell: Cell, quick: Callable[..., Operand] | None = None) -> Composite:
+    """The state after every step, in shape (steps, parts, batch, hidden)."""
+
+    def states(
+        x: Operand,
+        start: Operand,
+        weight_ih: Operand,
+        weight_hh: Operand,
+        bias_ih: Operand = None,
+        bias_hh: Operand = None,
+    ) -> Operand:
+        state, parts = list(start), []
+        for from_input in ops.linear(x.swapaxes(0, 1), weight_ih, bias_ih):
+            state = cell(from_input, ops.linear(state[-1], weight_hh, bias_hh), *state)
+            parts += state
+        return ops.stack(parts).reshape(x.shape[1], *start.shape)
+
+    return pure(Composite(states, quick or states))
+
+
+_RNNS = {"tanh": _over_time(_tanh_cell), "relu": _over_time(_relu_cell)}
 
 
 @pure
@@ -24,6 +78,7 @@ class Recurrent(Module):
 
     gates = 1
     state_names: tuple[str, ...] = ("h",)
+    _states: Composite
 
     def __init__(
         self,
@@ -59,19 +114,10 @@ class Recurrent(Module):
         return ("", "_reverse") if self.bidirectional else ("",)
 
     def _weights(self, layer: int, direction: str) -> list[Operand]:
-        return [getattr(self, f"{kind}_l{layer}{direction}", None) for kind in WEIGHTS]
-
-    def _read(self, x: Operand, state: list[Operand], *weights: Operand) -> tuple[Operand, ...]:
-        """h at every step, followed by the last state. Each part of a state is (batch, hidden)."""
-        weight_ih, weight_hh, bias_ih, bias_hh = weights
-        (h,), outputs = state, []
-        for from_input in ops.linear(x.swapaxes(0, 1), weight_ih, bias_ih):
-            h = self._step(from_input, ops.linear(h, weight_hh, bias_hh), h)
-            outputs.append(h)
-        return ops.stack(outputs, axis=1), h
-
-    def _step(self, from_input: Operand, from_state: Operand, h: Operand) -> Operand:
-        raise NotImplementedError
+        return [
+            getattr(self, f"{kind}_l{layer}{direction}")
+            for kind in WEIGHTS[: 4 if self.bias else 2]
+        ]
 
     def forward(self, x: Operand, hx: Operand = None) -> tuple[Operand, Operand]:
         """Return the last layer's h at every step, and the final state.
@@ -113,11 +159,11 @@ class Recurrent(Module):
                 x = drop(x, self.dropout)
             outputs = []
             for reverse in self._directions:
-                state = [part[len(finals)] for part in start]
+                state = ops.stack([part[len(finals)] for part in reversed(start)])
                 weights = self._weights(layer, reverse)
-                output, *final = self._read(x[:, ::-1] if reverse else x, state, *weights)
-                outputs.append(output[:, ::-1] if reverse else output)
-                finals.append(final)
+                states = self._states(x[:, ::-1] if reverse else x, state, *weights)
+                outputs.append(states[:: -1 if reverse else 1, -1].swapaxes(0, 1))
+                finals.append([states[-1, i] for i in reversed(range(len(start)))])
             x = ops.concatenate(outputs, axis=-1) if self.bidirectional else outputs[0]
         return x, [ops.stack(parts) for parts in zip(*finals)]
 
@@ -149,8 +195,9 @@ class RNN(Recurrent):
         options = bias, batch_first, dropout, bidirectional
         super().__init__(input_size, hidden_size, num_layers, *options, dtype=dtype)
 
-    def _step(self, from_input: Operand, from_state: Operand, h: Operand) -> Operand:
-        return (ops.tanh if self.nonlinearity == "tanh" else ops.relu)(from_input + from_state)
+    @property
+    def _states(self) -> Composite:  # type: ignore[override]
+        return _RNNS[self.nonlinearity]
 
 
 @pure
@@ -162,13 +209,7 @@ class GRU(Recurrent):
     """
 
     gates = 3
-
-    def _step(self, from_input: Operand, from_state: Operand, h: Operand) -> Operand:
-        size = self.hidden_size
-        gates = ops.sigmoid(from_input[:, : 2 * size] + from_state[:, : 2 * size])
-        reset, update = gates[:, :size], gates[:, size:]
-        candidate = ops.tanh(from_input[:, 2 * size :] + reset * from_state[:, 2 * size :])
-        return candidate + update * (h - candidate)
+    _states = _over_time(_gru_cell)
 
 
 @pure
@@ -181,12 +222,4 @@ class LSTM(Recurrent):
 
     gates = 4
     state_names = ("h", "c")
-
-    def _read(self, x: Operand, state: list[Operand], *weights: Operand) -> tuple[Operand, ...]:
-        weight_ih, weight_hh, bias_ih, bias_hh = weights
-        (h, c), columns, rows = state, x.transpose(2, 1, 0), [weight_ih, weight_hh]
-        if self.bias:  # a bias is the weight of an input that is always 1
-            columns = ops.concatenate([columns, np.ones((1, *columns.shape[1:]), x.dtype)])
-            rows.insert(1, (bias_ih + bias_hh)[None])
-        states = lstm(columns, ops.concatenate(rows), ops.stack([c.T, h.T]))
-        return states[:, 1].transpose(2, 0, 1), states[-1, 1].T, states[-1, 0].T
+    _states = _over_time(_lstm_cell, quick=lstm)

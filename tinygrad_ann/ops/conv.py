@@ -209,6 +209,7 @@ max_pool: Operation = primitive(
     "max_pool",
     lambda x, **windows: reduce(np.maximum, _under_taps(x, -np.inf, **windows)),
     lambda g, y, x, **windows: max_unpool(g, x, y, **windows),
+    selects=True,
 )
 max_unpool: Operation = primitive(
     "max_unpool",
@@ -223,6 +224,7 @@ max_select: Operation = primitive(
     lambda g, y, images, x, largest, **windows: max_unpool(g, x, largest, **windows),
     None,
     None,
+    selects=True,
 )
 avg_pool: Operation = primitive(
     "avg_pool",

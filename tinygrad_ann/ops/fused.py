@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
-from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.values import Array, Operand, Shape
 from tinygrad_ann.ops import faster_numpy
 from tinygrad_ann.ops.reductions import count
@@ -89,28 +90,44 @@ masked_softmax: Operation = primitive(
     "masked_softmax",
     _attention_weights,
     lambda g, y, scores: y * (g - (g * y).sum(0)),
+    selects=True,
 )
 
 
 def _row_numbers(indices: Array, rows: int) -> Array:
-    if faster_numpy.is_between(indices, -1, rows) and indices.dtype.kind != "f":
-        return indices.astype(np.intp)
-    right = (indices >= 0) & (indices < rows)
+    wrong = (indices < 0) | (indices >= rows)
     if indices.dtype.kind == "f":
-        right &= indices == np.floor(indices)
-    if not right.all():
-        raise IndexError(np.asarray(indices)[~right][0])
+        wrong |= indices != np.floor(indices)
+    if wrong.any():
+        raise IndexError(np.asarray(indices)[wrong][0])
     return indices.astype(np.intp)
 
 
+def _row_numbers_quickly(indices: Array, rows: int) -> Array:
+    is_right = indices.dtype.kind != "f" and faster_numpy.is_between(indices, -1, rows)
+    return indices.astype(np.intp) if is_right else _row_numbers(indices, rows)
+
+
 # NumPy would count a negative index from the end, and read booleans as a mask.
-row_numbers: Operation = primitive("row_numbers", _row_numbers, None)
+row_numbers: Operation = primitive("row_numbers", _row_numbers, None, quick=_row_numbers_quickly)
 
 
-def _dropout_mask(x: Array, p: float) -> Array:
-    kept = generator().random(x.shape, np.float32) >= p
-    mask: Array = kept * x.dtype.type(1 / (1 - p) if p < 1 else 0)
+def _random_words(key: Array, shape: Shape) -> Array:
+    """32 random bits for each element: its number, scrambled with the key."""
+    words: Array = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape or 1) + key[0]
+    for multiplier, shift in [(0x9E3779B1, 16), (0x21F0AAAD, 15)]:
+        words *= multiplier  # carries each bit upward,
+        words ^= words >> shift  # and this brings it down again
+        words += key[1]
+    words *= 0x735A2D97
+    return words.reshape(shape)
+
+
+def _dropout_mask(x: Array, key: Array, p: Array) -> Array:
+    draws = (_random_words(key, x.shape) >> 8).astype(np.int32)  # of 24 bits, which a float holds
+    mask: Array = (draws.astype(np.result_type(x, np.float32)) >= p * 2**24).astype(x.dtype)
+    mask *= (p < 1) / (1 - p + (p == 1))
     return mask
 
 
-dropout_mask: Operation = primitive("dropout_mask", _dropout_mask, None, None)
+dropout_mask: Operation = primitive("dropout_mask", _dropout_mask, None, None, None)

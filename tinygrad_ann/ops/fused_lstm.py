@@ -1,4 +1,4 @@
-"""Run an LSTM over a whole sequence as one operation, with backpropagation through time its rule.
+"""A quicker LSTM: a whole sequence is one operation, with backpropagation through time its rule.
 
 Each sample is a column here, so that each gate is one block of memory. At every step,
 
@@ -26,16 +26,19 @@ class Layout(NamedTuple):
     x_needs_gradient: bool
 
 
-def lstm(x: Operand, weight: Operand, start: Operand) -> Operand:
-    """(c, h) after every step, in shape (steps, 2, hidden, batch).
-
-    `x` is (inputs, steps, batch), `weight` (inputs + hidden, 4·hidden), and `start`, the first
-    (c, h), is (2, hidden, batch).
-    """
+def lstm(
+    x: Operand, start: Operand, weight_ih: Operand, weight_hh: Operand, *biases: Operand
+) -> Operand:
+    """(c, h) after every step, in shape (steps, 2, batch, hidden), as `nn.LSTM` defines them."""
+    x, start, rows = x.transpose(2, 1, 0), start.mT, [weight_ih, weight_hh]
+    if biases:  # a bias is the weight of an input that is always 1
+        x = np.concatenate([x, np.ones((1, *x.shape[1:]), x.dtype)])
+        rows.insert(1, (biases[0] + biases[1])[None])
+    weight = np.concatenate(rows)
     # One sweep back through time gives all three gradients, so the three travel as one input.
     packed = _pack(x, weight, start)
     layout = Layout((x.shape, weight.shape, start.shape), getattr(x, "requires_grad", False))
-    return _states(packed, _trace(packed, layout=layout), layout=layout)
+    return _states(packed, _trace(packed, layout=layout), layout=layout).mT
 
 
 def _pack(*parts: Operand) -> Operand:
@@ -62,8 +65,8 @@ def _forward(packed: Array, layout: Layout) -> Array:
     scale = scale.repeat(batch, 1)
     offset = 1 - scale
 
-    trace = np.empty((steps, 6, hidden, batch), x.dtype, like=x)
-    joined = np.empty((steps + 1, inputs + hidden, batch), x.dtype, like=x)
+    trace = np.empty((steps, 6, hidden, batch), x.dtype)
+    joined = np.empty((steps + 1, inputs + hidden, batch), x.dtype)
     joined[:-1, :inputs], joined[0, inputs:] = x.swapaxes(0, 1), start[1]
     all_gates, hs = trace.reshape(steps, 6 * hidden, batch)[:, : 4 * hidden], joined[1:, inputs:]
     c_before = start[0]

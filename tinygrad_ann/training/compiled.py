@@ -1,88 +1,195 @@
-"""Run `fit`'s steps through the compiler, and whole epochs in compiled code where that is safe."""
+"""Run `fit`'s steps through the compiler, and whole epochs in machine code where that is safe."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import groupby
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-from tinygrad_ann.compiler.step import Backend, Step
-from tinygrad_ann.engine.primitive import constant
+from tinygrad_ann.compiler import worth
+from tinygrad_ann.compiler.graph import Graph
+from tinygrad_ann.compiler.step import Backend, Step, require_native
+from tinygrad_ann.engine.access import take_over
+from tinygrad_ann.engine.primitive import constant, value_of
 from tinygrad_ann.engine.purity import is_pure
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.nn import Buffer, Module
-from tinygrad_ann.optim import LBFGS
+from tinygrad_ann.training.history import History
 from tinygrad_ann.training.trainer import Trainer, batch_loss
-
-# How much runs between two returns to Python, for Ctrl-C and the progress bar.
-STRETCH = 2**31  # weights × rows
-LONGEST_STRETCH = 256  # steps
 
 
 def trainer_for(compile: bool | Backend | None, *job: Any, settled: bool) -> Trainer:
     """The trainer that `fit`'s `compile=` asks for."""
-    if not compile or isinstance(job[2], LBFGS):
-        return Trainer(*job)
-    return CompiledTrainer(*job, backend=None if compile is True else compile, settled=settled)
+    trainer = Trainer(*job)
+    if compile is not None and not compile:
+        return trainer
+    if trainer.optimizer.reevaluates:
+        trainer.ran = "eager", "the optimiser decides how often to evaluate the loss"
+    elif compile is not None:
+        return CompiledTrainer(*job, backend=None if compile is True else compile, settled=settled)
+    elif find_spec("llvmlite"):
+        return ChoosingTrainer(*job, backend="native", settled=settled)
+    else:
+        trainer.ran = "eager", "the `fast` extra is not installed"
+    return trainer
 
 
 @dataclass
 class CompiledTrainer(Trainer):
-    """A Trainer whose steps are compiled. It is `settled` if no callback can alter the model."""
+    """A Trainer whose steps are compiled. It is `settled` if no callback looks at the model."""
 
+    _: KW_ONLY
     backend: Backend | None = None
     settled: bool = False
 
     def __post_init__(self) -> None:
-        self._step = Step(partial(batch_loss, self.model, self.loss), self.optimizer, self.backend)
-        self._step.stop_on_non_finite = True
-        self._repeaters: dict[int, Callable[[Array], Array] | None] = {}
+        self._loss_fn = partial(batch_loss, self.model, self.loss)
+        self._step = self._new_step(self._loss_fn)
+        self._repeaters: dict[int, Any] = {}  # by the size of the batch
+        self._latest: Any = None  # the program that took the latest step, if one did
+
+    def _new_step(self, loss_fn: Callable[..., Any]) -> Step:
+        step = Step(loss_fn, self.optimizer, self.backend)
+        step.stop_on_non_finite = True
+        return step
+
+    def _compiles(self, rows: int) -> bool:
+        """Whether to hand a batch of this size to the compiler."""
+        return True
+
+    def _note_fallback(self, reason: str) -> None:
+        self.ran = "eager", reason
 
     def step(self, rows: Array) -> float:
         """Update the weights from one batch, unless its loss is not finite. Return that loss."""
+        self._latest = None
+        if not self._compiles(len(rows)):
+            return self.eager_step(rows)
         x, y = self.batch(rows)
-        loss = self._step(constant(x), y)
+        loss = self._step.advance((constant(x), y), {})
         self.failed_loss = self._step.failed_loss
+        if self._step.fallback:
+            self._note_fallback(self._step.fallback)
+        else:
+            self._latest = self._step.program
+            self.ran = self._latest.backend if self.ran[0] == "native" else self.ran[0], self.ran[1]
         return loss
 
     def run_epoch(self, order: Array, after_batches: Callable[[int], None]) -> list[float]:
         """Train on the rows in `order`. Return each batch's loss, up to the first non-finite."""
+        self.ran = "native", "compile= asked for it"
+        return self._run_compiled(order, after_batches)
+
+    def _run_compiled(self, order: Array, after_batches: Callable[[int], None]) -> list[float]:
         if not self.settled:
             self._repeaters.clear()
-        losses: list[float] = []
-        per_batch = self.schedule is not None and self.schedule.per_batch
-        for size, count in [] if per_batch else self._stretches:
-            batches = order[: size * count].reshape(count, size)
-            if size not in self._repeaters:
-                self._repeaters[size] = self._repeater(batches[0])
-            repeat = self._repeaters[size]
-            done = repeat(batches).tolist() if repeat else []
+        sizes, losses = self.batch_sizes, list[float]()
+        schedule = self.schedule if self.schedule and self.schedule.per_batch else None
+        self._latest = None
+        while len(losses) < len(sizes) and (repeat := self._repeater(order[: sizes[len(losses)]])):
+            coming = sizes[len(losses) :][: repeat.most_steps]
+            batches = order[: coming[0] * (coming == coming[0]).sum()].reshape(-1, coming[0])
+            done = repeat(batches, schedule).tolist()
             losses += done
-            order = order[size * len(done) :]
+            order, self._latest = order[coming[0] * len(done) :], repeat.program
             after_batches(len(done))
-            if len(done) < count:  # single steps take over, and report what is wrong if anything is
+            if len(done) < len(batches):  # single steps take over, and report what is wrong
                 break
-        return losses + self.run_batches(order, self.batch_sizes[len(losses) :], after_batches)
+        losses += self.run_batches(order, sizes[len(losses) :], after_batches)
+        if self._latest is not None and not self.settled:
+            self._latest.show_gradients()
+        return losses
 
-    @cached_property
-    def _stretches(self) -> list[tuple[int, int]]:
-        """The epoch as runs of batches: (rows in each, how many)."""
-        weights = sum(p.size for p in self.optimizer.params)
-        most = min(max(1, STRETCH // (weights * self.batch_size)), LONGEST_STRETCH)
-        runs = [(size, len(list(run))) for size, run in groupby(self.batch_sizes.tolist())]
-        return [(size, min(most, n - i)) for size, n in runs for i in range(0, n, most)]
-
-    def _repeater(self, example: Array) -> Callable[[Array], Array] | None:
-        if not (self.inputs.packed and self.targets.packed) or self.transform is not None:
+    def _repeater(self, example: Array) -> Any:
+        """What takes steps on batches like this one with no Python, if that is safe."""
+        if not self._compiles(len(example)):
             return None
-        if not isinstance(self.model, Module) or not is_pure(self.model, self.loss):
+        if len(example) not in self._repeaters:
+            self._repeaters[len(example)] = self._new_repeater(example)
+        return self._repeaters[len(example)]
+
+    def _new_repeater(self, example: Array) -> Any:
+        schedules = [self.schedule] if self.schedule and self.schedule.per_batch else []
+        if not (self.inputs.packed and self.targets.packed) or self.transform or self.inspecting:
+            return None
+        if not isinstance(self.model, Module) or not is_pure(
+            self.model, self.loss, self.optimizer, *schedules
+        ):
             return None
         x, y = constant(self.inputs.values), constant(self.targets.values)
-        step = Step(lambda rows: self._step.loss_fn(x[rows], y[rows]), self.optimizer, self.backend)
-        buffers = {b: b.numpy() for b in self.model._state().values() if isinstance(b, Buffer)}
-        repeat = step._repeater(example)
+        step = self._new_step(lambda rows: self._loss_fn(x[rows], y[rows]))
+        state = self.model.state_tensors().values()
+        buffers = {b: value_of(b).copy() for b in state if isinstance(b, Buffer)}
+        repeater = step.repeater(example)
         for buffer, value in buffers.items():  # looking at the model must not count as a step
-            buffer.data = value
-        return repeat
+            take_over(buffer, value)
+        if step.fallback:
+            self._note_fallback(step.fallback)
+        return repeater
+
+
+@dataclass
+class ChoosingTrainer(CompiledTrainer):
+    """Compiles once that pays, and otherwise does exactly what a plain Trainer does.
+
+    It goes by counted work and by the history, which a checkpoint keeps, so that a run repeats and
+    resumes exactly. Whatever stands in the way makes the rest of the epoch eager.
+    """
+
+    def _new_step(self, loss_fn: Callable[..., Any]) -> Step:
+        self.most_operations = worth.most_operations(len(self.batch_sizes))
+        step = Step(loss_fn, self.optimizer, "native", judge=self)
+        step.stop_on_non_finite = True
+        return step
+
+    def train(self, history: History, after_batches: Callable[[int], None]) -> None:
+        """Run the next epoch, and add it to `history`."""
+        self._history = history
+        super().train(history, after_batches)
+
+    def run_epoch(self, order: Array, after_batches: Callable[[int], None]) -> list[float]:
+        """Train on the rows in `order`. Return each batch's loss, up to the first non-finite."""
+        history = self._history
+        self._reach = max(self.optimizer.steps) + len(self.batch_sizes)
+        self._graphs: dict[int, Graph] = {}  # this epoch's, by the size of the batch
+        if history.compile_from is None or self._reach < history.compile_from:
+            self.ran = "eager", history.reason[-1]
+        else:
+            self.ran = "native", "the run is long enough to repay compiling"
+        return self._run_compiled(order, after_batches)
+
+    def _compiles(self, rows: int) -> bool:
+        self._rows = rows
+        if self.ran[0] == "eager":
+            return False
+        # A short last batch needs a program of its own, which it repays only once an epoch.
+        epochs = self._reach // len(self.batch_sizes)
+        return bool(rows == self.batch_sizes[0] or epochs >= (self._history.compile_from or 0))
+
+    def _note_fallback(self, reason: str) -> None:
+        self.ran = "eager", reason
+        if self._history.compile_from is not None and self._history.compile_from <= self._reach:
+            self._history.compile_from = 2 * self._reach  # so that trying again stays cheap
+
+    def objection(self, graph: Graph | None) -> str | None:
+        """Why a step with this graph should run eagerly, if it should."""
+        if graph is not None and self._rows in self._graphs:
+            is_same = self._graphs[self._rows] is graph
+            return None if is_same else "its operations or shapes change from step to step"
+        history, steps = self._history, graph and worth.steps_to_repay(graph, len(self.batch_sizes))
+        if graph is None or not steps:
+            history.compile_from = None
+            return "its graph is large and its epochs short, so compiling might never pay"
+        if self._rows == self.batch_sizes[0]:
+            history.compile_from = steps
+            if self._reach < steps:
+                return f"compiling pays only in a run of {steps:,} steps or more"
+        try:
+            require_native()
+        except ImportError as error:
+            history.compile_from = None
+            return str(error)
+        self._graphs[self._rows] = graph
+        return None

@@ -26,11 +26,11 @@ class History:
     """The accuracy on the validation set, if the model is a classifier."""
     best_epoch: int | None = None
     """The index of the epoch with the lowest validation loss (to within `min_delta`)."""
-    backend: list[str] = field(default_factory=list)
+    backend: list[str] = field(default_factory=list, compare=False)
     """What ran the epoch's steps: "native", "numpy", or "eager" if any was not compiled."""
-    reason: list[str] = field(default_factory=list)
+    reason: list[str] = field(default_factory=list, compare=False)
     """Why it was that."""
-    compile_from: int | None = 0
+    compile_from: int | None = field(default=0, compare=False)
     """The number of steps that a run must reach for compiling to pay, or None if it never will."""
 
     def latest(self) -> str:

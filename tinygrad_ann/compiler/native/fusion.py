@@ -3,100 +3,101 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
-import numpy as np
+from tinygrad_ann.compiler.native.script import Statement
+from tinygrad_ann.compiler.native.views import Storage, View
+from tinygrad_ann.engine.values import Shape
 
-from tinygrad_ann.compiler.native.symbols import Buffer, Statement, Symbol
+# Statements of one shape that share a loop, or any one other statement.
+Group: TypeAlias = list[Statement]
 
-LONGEST_LOOP = 48  # statements; compile time grows faster than length
-LOOK_BACK = 4  # how many earlier groups a statement may try to join
-
-
-@dataclass(eq=False)
-class Group:
-    """Pointwise statements of one shape, which share a loop, or any one other statement."""
-
-    statements: list[Statement] = field(default_factory=list)
-    accesses: dict[Buffer, list[tuple[Symbol, bool]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )  # each with whether it is a write
-
-    @property
-    def size(self) -> int:
-        """The number of elements that it computes."""
-        return self.statements[0].out.size
-
-    def add(self, statement: Statement) -> None:
-        """Append a statement."""
-        self.statements.append(statement)
-        for symbol, writes in accesses(statement):
-            self.accesses[symbol.buffer].append((symbol, writes))
-
-    def clashes(self, statement: Statement) -> Iterator[tuple[Symbol, Symbol]]:
-        """The pairs of views, ours and its, which force `statement` to come after us."""
-        for symbol, writes in accesses(statement):
-            for ours, we_write in self.accesses.get(symbol.buffer, ()):
-                if (writes or we_write) and np.shares_memory(ours.array, symbol.array):
-                    yield ours, symbol
-
-    def can_take(self, statement: Statement) -> bool:
-        """Whether each element of `statement` needs only the same element of this loop."""
-        first = self.statements[0]
-        return (
-            first.kind == statement.kind == "pointwise"
-            and first.out.shape == statement.out.shape
-            and len(self.statements) < LONGEST_LOOP
-            and all(a.place == b.place and not repeats(a) for a, b in self.clashes(statement))
-        )
+LONGEST_LOOP = 64  # statements; compile time grows faster than length
+LOOPING = ("pointwise", "reduce")
 
 
-def accesses(statement: Statement) -> list[tuple[Symbol, bool]]:
-    """The views that a statement touches, each with whether it writes there."""
-    return [(x, False) for x in statement.args if isinstance(x, Symbol)] + [(statement.out, True)]
-
-
-def repeats(symbol: Symbol) -> bool:
-    """Whether the view meets an element more than once, as the total of a reduction does."""
-    return any(length > 1 and not step for length, step in zip(symbol.shape, symbol.steps))
-
-
-def fuse(phases: Sequence[Sequence[Statement]]) -> list[Group]:
-    """The statements in groups, in an order that gives the same result. Phases never mix."""
+def fuse(phases: Sequence[Sequence[Statement]]) -> list[list[Group]]:
+    """Each phase's statements in groups, in an order that gives the same result."""
     alive = _alive([statement for phase in phases for statement in phase])
-    fused: list[Group] = []
+    fused = []
     for phase in phases:
-        groups: list[Group] = []
+        fusion = _Fusion()
         for statement in filter(alive.__contains__, phase):
-            _group_for(statement, groups).add(statement)
-        fused += groups
+            fusion.add(statement)
+        fused.append(fusion.groups)
     return fused
 
 
-def _group_for(statement: Statement, groups: list[Group]) -> Group:
-    """Join the last loop, or the one that the statement depends on, or else start a new group."""
-    independent = 0
-    for group in reversed(groups[-LOOK_BACK:] if statement.kind == "pointwise" else []):
-        depends = any(group.clashes(statement))
-        if (depends or group is groups[-1]) and group.can_take(statement):
-            return group
-        if depends:
-            break
-        independent += 1
-    # A fill or a scalar goes out of the way, so that the last loop can go on growing.
-    is_slight = all(not isinstance(x, Symbol) or not any(x.steps) for x in statement.args)
-    place = len(groups) - bool(independent and is_slight)
-    groups.insert(place, Group())
-    return groups[place]
-
-
 def _alive(statements: Sequence[Statement]) -> set[Statement]:
-    read: set[Buffer] = set()
+    read: set[Storage] = set()
     alive = set()
     for statement in reversed(statements):
-        can_stop = statement.kind in ("host", "rows") or statement.function == "expect"
-        if can_stop or statement.out.buffer.permanent or statement.out.buffer in read:
+        can_stop = statement.kind in ("numpy", "rows") or statement.function == "stop_if"
+        if can_stop or statement.out.storage.permanent or statement.out.storage in read:
             alive.add(statement)
-            read.update(x.buffer for x in statement.args if isinstance(x, Symbol))
+            read.update(x.storage for x in statement.reads)
     return alive
+
+
+class _Fusion:
+    def __init__(self) -> None:
+        self.groups: list[Group] = []
+        # For each storage, who has read it and who has written it: (group's number, view).
+        self._reads: dict[Storage, list[tuple[int, View]]] = defaultdict(list)
+        self._writes: dict[Storage, list[tuple[int, View]]] = defaultdict(list)
+
+    def add(self, statement: Statement) -> None:
+        """Join the loop that `statement` depends on, or the last loop, or else start a group."""
+        clashes = self._clashes(statement)
+        earliest, last = max((number for number, _, _ in clashes), default=-1), len(self.groups) - 1
+        # A mere copy or fill would make a long loop longer, and share nothing with it.
+        may_tag_along = last > earliest and statement.function != "copy"
+        for number in [earliest] * (earliest >= 0) + [last] * may_tag_along:
+            if joined := self._fitted(statement, number, clashes):
+                statement = joined
+                break
+        else:
+            number = len(self.groups)
+            self.groups.append([])
+        self.groups[number].append(statement)
+        self._writes[statement.out.storage].append((number, statement.out))
+        for view in statement.reads:
+            self._reads[view.storage].append((number, view))
+
+    def _clashes(self, statement: Statement) -> list[tuple[int, View, View]]:
+        """What forces `statement` to come after a group: its number, its view, and ours."""
+        out = statement.out
+        pairs = [(out, self._reads), *((view, self._writes) for view in (out, *statement.reads))]
+        return [
+            (number, theirs, ours)
+            for ours, accesses in pairs
+            for number, theirs in accesses.get(ours.storage, ())
+            if theirs == ours or theirs.overlaps(ours)
+        ]
+
+    def _fitted(
+        self, statement: Statement, number: int, clashes: list[tuple[int, View, View]]
+    ) -> Statement | None:
+        """`statement` in a loop's shape, if each element needs only the same element of that."""
+        group = self.groups[number]
+        first = group[0]
+        if first.kind not in LOOPING or statement.kind not in LOOPING or len(group) >= LONGEST_LOOP:
+            return None
+        shape, ours = first.out.shape, [pair for at, *pair in clashes if at == number]
+        if shape != statement.out.shape and not (ours and first.out.size == statement.out.size):
+            return None
+        if any(theirs.repeats or theirs != _in_shape(view, shape) for theirs, view in ours):
+            return None
+        if shape == statement.out.shape:
+            return statement
+        out = _in_shape(statement.out, shape)
+        args = tuple(_in_shape(x, shape) if type(x) is View else x for x in statement.args)
+        if out is None or any(x is None for x in args):
+            return None
+        return replace(statement, out=out, args=args)
+
+
+def _in_shape(view: View, shape: Shape) -> View | None:
+    return view if view.shape == shape else view.reshaped(shape)

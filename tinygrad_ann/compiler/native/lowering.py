@@ -1,200 +1,154 @@
-"""Turn a step's graph into statements, by running its operations' own code on Symbols."""
+"""Turn a graph's nodes into statements, by running their own forward functions on Symbols."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from tinygrad_ann.compiler.graph import Graph, Node
-from tinygrad_ann.compiler.native import loops, products
-from tinygrad_ann.compiler.native.symbols import Script, Statement, Symbol, Unsupported
-from tinygrad_ann.compiler.native.weights import Weights
+from tinygrad_ann import ops
+from tinygrad_ann.compiler.graph import Node
+from tinygrad_ann.compiler.native import rows
+from tinygrad_ann.compiler.native.kernels.values import FLOAT32, FLOAT64
+from tinygrad_ann.compiler.native.script import Script, Statement, Unsupported
+from tinygrad_ann.compiler.native.symbols import Symbol
+from tinygrad_ann.compiler.native.views import View, new_view
 from tinygrad_ann.compiler.python import plain_call
+from tinygrad_ann.engine.primitive import primitive_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS
-from tinygrad_ann.ops.indexing import ARRAY
-from tinygrad_ann.optim.optimizer import flush
+from tinygrad_ann.ops import indexing, reductions, shapes
 
-# An input of more bytes than this is read where it lies. A smaller one is quicker to copy.
-LARGE_INPUT = 2**15
+ADD, MATMUL, SUM = map(primitive_of, (ops.add, ops.matmul, reductions._sum))
+_BY_HAND: dict[Any, Callable[..., Any]] = {
+    primitive_of(indexing._getitem): rows.getitem,
+    primitive_of(indexing._scatter): rows.scatter,
+    # These are a single call, which their forward functions make in ways tuned for NumPy.
+    primitive_of(shapes.spread): lambda _, xs, shape: np.broadcast_to(xs[0], shape),
+    primitive_of(shapes._astype): lambda _, xs, dtype: xs[0].astype(dtype, copy=False),
+}
+WORTH_POOLING = 4  # terms
 
 
-class Lowered:
-    """The statements of a whole step, and the Symbols through which it meets the outside."""
+class Lowering:
+    """Gives each node a Symbol. `inputs` has the views of the graph's input nodes."""
 
-    @np.errstate(all="ignore")
-    def __init__(self, graph: Graph, weights: Weights) -> None:
-        script = self.script = Script(loops.accepts, products.matmul)
-        self._values: dict[Node, Any] = {}
-        self._trained = {w: i for i, (w, _) in graph.gradients.items()} if weights.fused else {}
-        self._carried = {before for before, _ in graph.carried}
-        self.inputs: dict[int, Symbol] = {}  # by position
-        self.parameters: dict[int, list[Symbol]] = {}  # by index: the weight, then its state
+    def __init__(self, script: Script, inputs: dict[Node, View]) -> None:
+        self.script = script
+        self.left_to_numpy: dict[str, str] = {}  # each such operation, and why
+        self._values: dict[Node, Any] = {
+            node: Symbol(script, view, weak=type(node.sample) in PYTHON_NUMBERS)
+            for node, view in inputs.items()
+        }
+        self._joined: dict[tuple[View, ...], Any] = {}
 
-        clip = graph.clip if weights.fused else None
-        forward, backward = graph.needed([clip] if clip else [])
-        for node in forward:
-            self._lower(node)
-        loss = self._symbol(graph.loss)
-        script.expect(script.call(np.isfinite, loss), True)
-        for node in backward:
-            self._lower(node)
-
-        gradients = [] if weights.fused else [gradient for _, gradient in graph.gradients.values()]
-        self.results = [self._kept(node) for node in (graph.loss, *graph.outputs, *gradients)]
-        script.begin_phase()  # nothing lasting is changed until every check has passed
-        for before, after in graph.carried:
-            self._symbol(before)[...] = self.results[1 + graph.outputs.index(after)]
-        n_constants = len(weights.optimizer.constants(1, 1.0)) if weights.fused else 0
-        self.constants = script.new(np.ones((len(self._trained), n_constants)), permanent=True)
-        if weights.fused:
-            self._update(graph, weights, self._symbol(clip) if clip else None)
-
-    def _update(self, graph: Graph, weights: Weights, clip: Symbol | None) -> None:
-        script, optimizer = self.script, weights.optimizer
-        grads = {i: self._symbol(gradient) for i, (_, gradient) in graph.gradients.items()}
-        for i, g in grads.items():  # it may be another weight, which is about to change
-            grads[i] = g.copy() if g.buffer.external else g
-        for row, (i, (node, _)) in enumerate(graph.gradients.items()):
-            script.begin_phase()
-            w, g = self._symbol(node), grads[i]
-            if g.size > LARGE_INPUT and g.steps != w.steps:
-                g = g.copy()  # otherwise the whole update would crawl along its strides
-            if clip is not None:
-                g = g * clip.astype(g.dtype)
-            state = [
-                script.new(s.copy(), permanent=True, external=True) for s in optimizer.state[i]
-            ]
-            constants = [self.constants[row, j] for j in range(self.constants.shape[1])]
-            for constant in constants:
-                constant.weak = True
-            new_w, *new_state = optimizer.update(w, g, *state, *constants)
-            for old, new in zip(state, new_state):
-                old[...] = new
-            written = {statement.out.buffer for statement in script.statements}
-            w[...] = flush(new_w, [array for array in state if array.buffer in written])
-            self.parameters[i] = [w, *state]
+    def symbol(self, node: Node) -> Symbol:
+        """The value of a node that has been lowered, or of a constant."""
+        return Symbol.of(self.script, self._value(node))
 
     def _value(self, node: Node) -> Any:
-        """A Symbol for `node`, or a number if it is a constant one."""
         if node not in self._values:
-            value = node.sample
-            if node.position is not None:
-                large = np.size(value) * 4 > LARGE_INPUT and node not in self._carried
-                value = self.script.new(
-                    np.array(value, order="C", copy=node in self._trained or not large or None),
-                    weak=type(value) in PYTHON_NUMBERS,
-                    permanent=True,
-                    external=large or node in self._trained,
-                )
-                if node not in self._trained:
-                    self.inputs[node.position] = value
-            elif np.ndim(value):
-                kept = tuple(slice(None if stride else 1) for stride in value.strides)
-                value = self.script.constant(value[kept])
-                value = value.broadcast_to(node.sample.shape) if value.size else value
-            self._values[node] = value
+            is_array = np.ndim(node.sample) > 0
+            self._values[node] = Symbol.of(self.script, node.sample) if is_array else node.sample
         return self._values[node]
 
-    def _symbol(self, node: Node) -> Symbol:
-        value = self._value(node)
-        return value if isinstance(value, Symbol) else self.script.constant(value)
+    def lower(self, nodes: Sequence[Node], wanted: Iterable[Node]) -> None:
+        """Add the statements of `nodes`. Of their values, only those `wanted` are used later."""
+        sums, absorbed = _long_sums(nodes, wanted)
+        for node in nodes:
+            if node in sums:
+                self._values[node] = self._pooled(*sums[node])
+            elif node not in absorbed:
+                self._values[node] = self._lowered(node)
 
-    def _kept(self, node: Node) -> Symbol:
-        """A copy of `node` that lasts to the end of the step."""
-        value = self._symbol(node)
-        kept = self.script.new(np.array(value.array, order="C"), permanent=True)
-        try:
-            return self.script.assign(kept, value)
-        except Unsupported:
-            self.script.statements.append(Statement("host", np.asarray, kept, (value,)))
-            return kept
-
-    def _lower(self, node: Node) -> None:
+    def _lowered(self, node: Node) -> Symbol:
+        assert node.op is not None
         statements, args = self.script.statements, [self._value(arg) for arg in node.args]
         length = len(statements)
         try:
-            self._values[node] = self._traced(node, args)
-        except (TypeError, AttributeError, ValueError, IndexError, OverflowError):
-            # The forward function did something that Symbols cannot. Leave it to NumPy.
+            if node.opaque:
+                raise Unsupported("it is not one of the library's")
+            if node.op in _BY_HAND:
+                result = _BY_HAND[node.op](self.script, args, **node.options)
+            else:
+                result = node.op.evaluate(args, node.options)
+            symbol = Symbol.of(self.script, result).astype(node.sample.dtype, copy=False)
+            assert symbol.shape == node.sample.shape, f"{node.op} was lowered to another shape"
+            return symbol
+        except Unsupported as why:
             del statements[length:]
-            out = self._values[node] = self.script.new(np.array(node.sample, order="C"))
-            call = partial(_on_copies, plain_call(node)) if node.opaque else plain_call(node)
-            statements.append(Statement("host", call, out, tuple(args)))
+            self.script.factors.clear()
+            self.left_to_numpy.setdefault(node.op.name, str(why))
+        out = new_view(node.sample.shape, node.sample.dtype)
+        weak = [isinstance(x, Symbol) and x.weak for x in args]
+        call = partial(_through_numpy, plain_call(node), weak, node.opaque)
+        places = tuple(x.place if isinstance(x, Symbol) else x for x in args)
+        statements.append(Statement("numpy", call, out, places))
+        return Symbol(self.script, out)
 
-    def _traced(self, node: Node, args: list[Any]) -> Symbol:
-        assert node.op is not None
-        if node.opaque:
-            raise Unsupported(node.op.name)
-        op = replace(node.op, forward=_BY_HAND.get(node.op.name, node.op.forward))
-        result = op.evaluate(args, node.options)
-        if not isinstance(result, Symbol):  # the result depends only on shapes
-            result = self.script.constant(result)
-        if result.shape != node.sample.shape:
-            raise Unsupported("a shape that differs")
-        return result.astype(node.sample.dtype, copy=False)
-
-
-def _on_copies(call: Callable[..., Any], *values: Any) -> Any:
-    """A user's function may keep what it is given, and the workspace is used again."""
-    return call(*(x.copy() if isinstance(x, np.ndarray) else x for x in values))
-
-
-# Indexing by an array is the one thing that needs statements of its own.
-
-
-def _row_numbers(key: tuple[Any, ...], arrays: Sequence[Symbol]) -> Symbol:
-    if key != (ARRAY,) or arrays[0].dtype.kind not in "iu" or not arrays[0].size:
-        raise Unsupported("an index other than one array of row numbers")
-    return arrays[0].astype(np.int64, copy=False).contiguous().reshape(-1)
-
-
-def _rows(function: str, out: Symbol, source: Symbol, numbers: Symbol) -> None:
-    if out.dtype.name not in loops.TYPES:
-        raise Unsupported(out.dtype.name)
-    width = math.prod(out.shape[1:] if function == "add_rows" else source.shape[1:])
-    flat_out, flat_source = out.reshape(-1, width), source.contiguous().reshape(-1, width)
-    extra = (flat_out,) if function == "add_rows" else ()
-    out.script.statements.append(
-        Statement("rows", function, flat_out, (flat_source, numbers, *extra))
-    )
-
-
-def _getitem(inputs: list[Symbol], key: tuple[Any, ...]) -> Symbol:
-    x, *arrays = inputs
-    if not arrays:
-        return x[key]
-    numbers = _row_numbers(key, arrays)
-    out = x.script.new(
-        np.ascontiguousarray(x.array[arrays[0].array]).reshape(arrays[0].shape + x.shape[1:])
-    )
-    _rows("take_rows", out, x, numbers)
-    return out
-
-
-def _scatter(inputs: list[Any], keys: Sequence[tuple[Any, ...]], shape: Any, **_: Any) -> Symbol:
-    script = next(x.script for x in inputs if isinstance(x, Symbol))
-    total = script.filled(np.zeros, shape, inputs[0].dtype)
-    arrays = inputs[len(keys) :]
-    for key, values in zip(keys, inputs):
-        if ARRAY in key:
-            numbers, arrays = _row_numbers(key, arrays), arrays[1:]
-            _rows("add_rows", total, values, numbers)
-            np.add.at(total.array, numbers.array, values.array.reshape(-1, *shape[1:]))
+    def _pooled(self, pooled: list[Node], others: list[Node]) -> Any:
+        """a₁ @ b₁ + a₂ @ b₂ + … is one product, of all the a and all the b joined up."""
+        last = self._join([self.symbol(term.args[-1]) for term in pooled])
+        if pooled[0].op is SUM:
+            total = last.sum(0)
         else:
-            total[key] += values
-    return total
+            total = self._join([self.symbol(term.args[0]).T for term in pooled]).T @ last
+        return reduce(operator.add, map(self._value, others), total)
+
+    def _join(self, parts: list[Any]) -> Any:
+        places = tuple(part.place for part in parts)
+        if places not in self._joined:
+            self._joined[places] = np.concatenate(parts)
+        return self._joined[places]
 
 
-_BY_HAND: dict[str, Callable[..., Symbol]] = {
-    "getitem": _getitem,
-    "scatter": _scatter,
-    # These three are a single call, which their forward functions make in ways tuned for NumPy.
-    "reshape": lambda x, shape: x.reshape(shape),
-    "broadcast_to": lambda x, shape: x.broadcast_to(shape),
-    "astype": lambda x, dtype: x.astype(dtype, copy=False),
-}
+def _through_numpy(call: Callable[..., Any], weak: list[bool], may_keep: bool, *values: Any) -> Any:
+    """A user's function may keep what it is given, and the workspace is used again."""
+    own = (x.copy() if may_keep and isinstance(x, np.ndarray) else x for x in values)
+    return call(*(x.item() if is_number else x for x, is_number in zip(own, weak)))
+
+
+def _long_sums(
+    nodes: Sequence[Node], wanted: Iterable[Node]
+) -> tuple[dict[Node, tuple[list[Node], list[Node]]], set[Node]]:
+    """Find the gradients of weights and biases that are used at every step of a sequence.
+
+    For each, return the terms to pool and the others. Also return the nodes that this absorbs.
+    """
+    uses = Counter([*wanted, *(arg for node in nodes for arg in node.args)])
+    terms: dict[Node, list[Node]] = {}
+    partial_sums: dict[Node, list[Node]] = {}
+    for node in nodes:
+        if node.op is ADD and all(_are_alike(arg, node) for arg in node.args):
+            terms[node], partial_sums[node] = [], []
+            for arg in node.args:
+                is_inner = arg in terms and uses[arg] == 1
+                terms[node] += terms.pop(arg) if is_inner else [arg]
+                partial_sums[node] += [arg, *partial_sums.pop(arg)] if is_inner else []
+    sums, absorbed, here = {}, set[Node](), set(nodes)
+    for node, own in terms.items():
+        pooled = {term: None for term in own if uses[term] == 1 and term in here and _pools(term)}
+        if len(pooled) >= WORTH_POOLING:
+            sums[node] = list(pooled), [term for term in own if term not in pooled]
+            absorbed.update(pooled, partial_sums[node])
+    return sums, absorbed
+
+
+def _are_alike(a: Node, b: Node) -> bool:
+    return a.op is not None and (a.sample.shape, a.sample.dtype) == (b.sample.shape, b.sample.dtype)
+
+
+def _pools(term: Node) -> bool:
+    """Whether it is a product of matrices, or the sum of a matrix's rows."""
+    sums_rows = term.op is SUM and term.options["axis"] in (0, (0,)) and term.sample.ndim == 1
+    return (
+        (term.op is MATMUL or sums_rows)
+        and term.sample.dtype in (FLOAT32, FLOAT64)
+        and all(
+            x.sample.ndim == 2 and x.sample.size and x.sample.dtype == term.sample.dtype
+            for x in term.args
+        )
+    )

@@ -1,179 +1,169 @@
-"""Hold a program's workspace and its tables of kernel calls, and run them."""
+"""Link stages into tables of addresses, and run them on memory of their own."""
 
 from __future__ import annotations
 
-import ctypes
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tinygrad_ann.compiler.native import cache
-from tinygrad_ann.compiler.native.fusion import accesses
+from tinygrad_ann.compiler.native.kernels import jit
+from tinygrad_ann.compiler.native.kernels.builder import Kernel, Recipe, kernel
+from tinygrad_ann.compiler.native.kernels.values import BYTE, WORD
 from tinygrad_ann.compiler.native.memory import lay_out
-from tinygrad_ann.compiler.native.runtime import Runner
-from tinygrad_ann.compiler.native.symbols import Buffer, Statement, Symbol
-from tinygrad_ann.compiler.native.tasks import Address, Task
-from tinygrad_ann.engine.values import Array, Shape, aligned_zeros
+from tinygrad_ann.compiler.native.schedule import Stage
+from tinygrad_ann.compiler.native.script import Statement
+from tinygrad_ann.compiler.native.target import SSE
+from tinygrad_ann.compiler.native.tasks import SCRATCH_BYTES, Word
+from tinygrad_ann.compiler.native.threads import TEAM
+from tinygrad_ann.compiler.native.views import Storage, View, new_view
+from tinygrad_ann.engine.values import Array, aligned_zeros
 
-# Copies between an array of rows and a fixed place, and moves on to the next row.
-STREAM = """
-def kernel(table):
-    source, target = pointer(table[0], uint8), pointer(table[1], uint8)
-    for i in range(table[2]):
-        target[i] = source[i]
-    table[0] += table[3]
-    table[1] += table[4]
-    return 0
-"""
+# An address counts from the start of one of these regions, or from that of an external storage.
+_NOWHERE, _TABLES, _PERMANENT, _WORKSPACE = range(4)
 
 
-class View(NamedTuple):
-    """A Symbol without its sample, which would keep a copy of every array alive."""
+class Image:
+    """A program's tables, with each address as a region and an offset. It never changes.
 
-    buffer: Buffer
-    offset: int
-    shape: Shape
-    strides: Shape
-    dtype: np.dtype[Any]
-    weak: bool
+    The `ports` are the storages that are read or written from outside.
+    """
 
-    @classmethod
-    def of(cls, x: Symbol) -> View:
-        return cls(x.buffer, x.offset, x.shape, x.strides, x.dtype, x.weak)
+    def __init__(self, stages: Sequence[Stage], ports: Sequence[Storage]) -> None:
+        self.cores = max((core + 1 for stage in stages for core in stage.parts), default=1)
+        self.cycles = sum(max(stage.cycles.values(), default=0) for stage in stages)
+        scratch = [new_view((SCRATCH_BYTES,), BYTE) for _ in range(self.cores)]
+        outside = [*(view.storage for view in scratch), *ports]
+        uses = [outside[: self.cores], *(list(stage.storages()) for stage in stages), outside]
+        storages = dict.fromkeys(storage for each in uses for storage in each)
+
+        self.places = {x: (i, 0) for i, x in enumerate(filter(lambda x: x.external, storages), 4)}
+        self.regions = 4 + len(self.places)
+        kept = [x for x in storages if x.permanent and not x.external]
+        offsets, self.permanent_bytes = lay_out([kept])
+        self.places |= {storage: (_PERMANENT, offset) for storage, offset in offsets.items()}
+        offsets, self.workspace_bytes = lay_out(
+            [[x for x in each if not x.permanent] for each in uses]
+        )
+        self.places |= {storage: (_WORKSPACE, offset) for storage, offset in offsets.items()}
+        self.constants = {x: x.contents for x in kept if x.contents is not None}
+
+        self._words: list[Any] = []
+        # Each is a statement for NumPy, or a list of stages: where it starts, and how many.
+        self.segments: list[Statement | tuple[int, int]] = []
+        for statement, run in groupby(stages, lambda stage: stage.numpy):
+            starts = [] if statement else [self._stage(stage, scratch) for stage in run]
+            self.segments.append(statement or (self._put(starts)[1] // 8, len(starts)))
+        kernels = jit.addresses(word for word in self._words if type(word) is Recipe)
+        pairs = [
+            (_NOWHERE, kernels[word]) if type(word) is Recipe else self._located(word)
+            for word in self._words
+        ]
+        self.bases, self.offsets = np.array(pairs, WORD).reshape(-1, 2).T.copy()
+        del self._words
+
+    def _put(self, words: Sequence[Word | tuple[int, int]]) -> tuple[int, int]:
+        self._words += words
+        return _TABLES, 8 * (len(self._words) - len(words))
+
+    def _stage(self, stage: Stage, scratch: Sequence[View]) -> tuple[int, int]:
+        lists = []
+        for core in range(max(stage.parts) + 1):
+            calls = [call for part in stage.parts.get(core, ()) for call in part.calls]
+            pairs = [word for recipe, table in calls for word in (recipe, self._put(table))]
+            lists.append(self._put([scratch[core], *pairs, 0]))
+        return self._put([int(max(stage.cycles.values())), len(lists), *lists])
+
+    def _located(self, word: Any) -> Any:
+        if type(word) is View:
+            region, start = self.places[word.storage]
+            return region, start + word.offset * word.storage.dtype.itemsize
+        return word if type(word) is tuple else (_NOWHERE, word)
 
 
 class Machine:
-    """Runs `stages`: tasks for kernels, and statements that call Python. `ports` get memory too."""
+    """An image, and the memory that it runs on. Machines that take turns may share a workspace."""
 
-    def __init__(self, stages: Sequence[Task | Statement], ports: Sequence[Symbol]) -> None:
-        uses = [[port.buffer for port in ports], *map(_buffers, stages)]
-        offsets, size = lay_out(uses)
-        self._workspace = aligned_zeros(size, np.dtype(np.uint8))
-        buffers = dict.fromkeys(buffer for stage in uses for buffer in stage)
-        self._numbers = {buffer: number for number, buffer in enumerate(buffers, 1)}
-        self._origins = np.zeros(len(buffers) + 1, np.int64)  # the first stays 0, for plain numbers
-        for buffer, offset in offsets.items():
-            self._origins[self._numbers[buffer]] = self._workspace.ctypes.data + offset
-            if buffer.contents is not None:
-                self._workspace[offset : offset + buffer.size] = buffer.contents.ravel().view(
-                    np.uint8
-                )
+    def __init__(self, image: Image, workspace: Array | None = None) -> None:
+        if workspace is None or workspace.size < image.workspace_bytes:
+            workspace = aligned_zeros(image.workspace_bytes, BYTE)
+        self.image, self.workspace = image, workspace
+        self._tables = np.zeros(len(image.offsets), WORD)
+        self._memory: list[Any] = [None] * image.regions
+        self._origins = np.zeros(image.regions, WORD)
+        self._move(_TABLES, self._tables)
+        self._move(_PERMANENT, aligned_zeros(image.permanent_bytes, BYTE))
+        self._move(_WORKSPACE, workspace)
+        self._start = self._tables.ctypes.data
+        for storage, contents in image.constants.items():
+            self.array(View(storage, 0, (storage.size,), (1,)))[...] = contents.ravel()
 
-        tasks = [stage for stage in stages if isinstance(stage, Task)]
-        words = [word for task in tasks for table in task.tables for word in table]
-        self._bases = np.array(
-            [self._numbers[w.buffer] if isinstance(w, Address) else 0 for w in words], int
-        )
-        self._offsets = np.array([w.offset if isinstance(w, Address) else w for w in words], int)
-        self._tables, self._outdated = np.zeros(len(words), np.int64), True
+    def _move(self, region: int, array: Array) -> None:
+        self._memory[region], self._origins[region] = array, array.ctypes.data
+        self._is_linked = False
 
-        # Around the program's own tasks is room for the streams that `repeat` adds.
-        self._tasks = np.zeros((len(tasks) + 3, 4), np.int64)
-        table = self._tables.ctypes.data
-        for row, task in zip(self._tasks[2:], tasks):
-            gap = 8 * len(task.tables[0])
-            row[:] = cache.compiled(task.source).address, len(task.tables), table, gap
-            table += gap * len(task.tables)
-        self._shared = any(len(task.tables) > 1 for task in tasks)
-        self._runner = Runner()
-        self.is_all_native = len(tasks) == len(stages)
-        self.listing = _listing(stages)
+    def attach(self, storage: Storage, array: Array) -> None:
+        """Make a contiguous `array` the memory of an external storage."""
+        self._move(self.image.places[storage][0], array)
 
-        self._calls: list[Callable[[], Any]] = []
-        start = self._tasks[2:].ctypes.data
-        for is_native, run in groupby(stages, lambda stage: isinstance(stage, Task)):
-            members: list[Any] = list(run)
-            if is_native:
-                self._calls.append(partial(self._runner, start, len(members), self._shared))
-                start += 32 * len(members)
-            else:
-                self._calls += map(self._host_call, members)
-
-    def _host_call(self, statement: Statement) -> Callable[[], bool]:
-        function, out, arrays = statement.function, View.of(statement.out), self._arrays()
-        args = [View.of(x) if isinstance(x, Symbol) else x for x in statement.args]
-
-        def call() -> bool:
-            values = [arrays(x) if isinstance(x, View) else x for x in args]
-            with np.errstate(all="ignore"):
-                if isinstance(function, np.ufunc):
-                    function(*values, out=arrays(out))
-                else:
-                    arrays(out)[...] = function(*values)
-            return True
-
-        return call
-
-    def _arrays(self) -> Callable[[View], Any]:
-        """A function from views to arrays, which does not refer back to this machine."""
-        origins, numbers = self._origins, self._numbers
-
-        def array(view: View) -> Any:
-            origin = int(origins[numbers[view.buffer]])
-            memory: Any = (ctypes.c_char * view.buffer.size).from_address(origin)
-            result = np.ndarray(view.shape, view.dtype, memory, view.offset, view.strides)
-            return result.item() if view.weak else result
-
-        return array
-
-    def array(self, symbol: Symbol) -> Array:
-        """The memory of a port in the workspace."""
-        array: Array = self._arrays()(View.of(symbol)._replace(weak=False))
-        return array
-
-    def attach(self, buffer: Buffer, array: Array) -> None:
-        """Make a contiguous `array` the memory of an external buffer, for as long as it lives."""
-        number, origin = self._numbers[buffer], array.ctypes.data
-        if self._origins[number] != origin:
-            self._origins[number], self._outdated = origin, True
+    def array(self, view: View) -> Array:
+        """The memory of a view."""
+        region, start = self.image.places[view.storage]
+        return view.over(self._memory[region], start)
 
     def _link(self) -> None:
-        if self._outdated:
-            np.add(self._origins[self._bases], self._offsets, out=self._tables)
-            self._outdated = False
+        np.add(self._origins[self.image.bases], self.image.offsets, out=self._tables)
+        self._is_linked = True
 
     def run(self) -> bool:
         """Run once. Return False if a check stopped the program."""
-        self._link()
-        return all(map(operator.call, self._calls))
+        if not self._is_linked:
+            self._link()
+        for segment in self.image.segments:
+            if isinstance(segment, Statement):
+                values = [self.array(x) if type(x) is View else x for x in segment.args]
+                with np.errstate(all="ignore"):
+                    self.array(segment.out)[...] = segment.function(*values)
+            elif not TEAM.run(self._start + 8 * segment[0], segment[1], self.image.cores):
+                return False
+        return True
 
     def repeat(self, feeds: Sequence[tuple[Array, Array]], result: Array, results: Array) -> int:
-        """Run once for each of `results`, and return how many runs finished.
+        """Run once for each of `results`, with no Python in between. Return how many finished.
 
-        Before each run, the two `feeds` (rows, port) copy their next row into their port. After
-        it, the port `result` is copied into `results`.
+        Before each run, the `feeds` (rows, port) copy their next row into their port. After it,
+        the port `result` is copied into `results`.
         """
-        self._link()
-        streams = [
-            (rows.ctypes.data, port.ctypes.data, port.nbytes, port.nbytes, 0)
+        if not self._is_linked:
+            self._link()
+        (segment,) = self.image.segments
+        assert isinstance(segment, tuple)
+        copies = [
+            [rows.ctypes.data, port.ctypes.data, port.nbytes, port.nbytes, 0]
             for rows, port in feeds
         ]
-        streams.append((result.ctypes.data, results.ctypes.data, result.nbytes, 0, result.nbytes))
-        tables = np.array(streams)
-        first, copy = tables.ctypes.data, cache.compiled(STREAM).address
-        self._tasks[[0, 1, -1]] = [(copy, 1, first + 40 * i, 0) for i in range(3)]
-        return self._runner(self._tasks.ctypes.data, len(self._tasks), self._shared, len(results))
+        copies.append([result.ctypes.data, results.ctypes.data, result.nbytes, 0, result.nbytes])
+        tables, copy = np.array(copies, WORD), jit.addresses([stream(SSE)])[stream(SSE)]
+        calls = [[copy, tables.ctypes.data + 40 * i] for i in range(len(tables))]
+        before, after = _lone_stage(calls[:-1]), _lone_stage(calls[-1:])
+        own = self._tables[segment[0] :][: segment[1]]
+        stages = np.array([before.ctypes.data, *own.tolist(), after.ctypes.data], WORD)
+        return TEAM.run(stages.ctypes.data, len(stages), self.image.cores, len(results))
 
 
-def _buffers(stage: Task | Statement) -> list[Buffer]:
-    if isinstance(stage, Statement):
-        return [symbol.buffer for symbol, _ in accesses(stage)]
-    return [word.buffer for word in stage.tables[0] if isinstance(word, Address)]
+def _lone_stage(calls: list[list[int]]) -> Array:
+    stage = np.array([0, 1, 0, 0, *(word for call in calls for word in call), 0], WORD)
+    stage[2] = stage.ctypes.data + 3 * 8
+    return stage
 
 
-def _listing(stages: Sequence[Task | Statement]) -> str:
-    """The kernels' source, and the order in which they are called."""
-    names: dict[str, str] = {}
-    calls = []
-    for stage in stages:
-        if isinstance(stage, Task):
-            name = names.setdefault(stage.source, f"kernel_{len(names) + 1}")
-            calls.append(f"    {name},  # in {len(stage.tables)} part(s)\n")
-        else:
-            calls.append(f"    'NumPy',  # makes shape {stage.out.shape}\n")
-    kernels = [source.replace("def kernel(", f"def {name}(") for source, name in names.items()]
-    return "\n\n".join([cache.PRELUDE, *kernels, f"STEP = [\n{''.join(calls)}]\n"])
+@kernel
+def stream(k: Kernel) -> None:
+    """Copy some bytes, and move the source and the destination on for the next time."""
+    table = k.parameters(2)[0].pointer()
+    source, destination, count = table[0].pointer(BYTE), table[1].pointer(BYTE), table[2]
+    for i, lanes in k.in_vectors(count, 16):
+        (destination + i).store((source + i).load(lanes))
+    table.store(table[0] + table[3])
+    (table + 1).store(table[1] + table[4])

@@ -1,35 +1,43 @@
-"""Give each buffer a place in one workspace, using a place again once its buffer is dead."""
+"""Give each storage a place in one workspace, using a place again once its storage is dead."""
 
 from __future__ import annotations
 
+import sys
+from bisect import insort
 from collections.abc import Iterable, Sequence
 
-from tinygrad_ann.compiler.native.symbols import Buffer
+from tinygrad_ann.compiler.native.views import Storage
 from tinygrad_ann.engine.values import CACHE_LINE
 
 
-def lay_out(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """The offset of each buffer and the total size, given the buffers that each stage touches."""
-    first: dict[Buffer, int] = {}
-    last: dict[Buffer, int] = {}
-    for stage, buffers in enumerate(uses):
-        for buffer in buffers:
-            if not buffer.external:
-                first.setdefault(buffer, -1 if buffer.permanent else stage)
-                last[buffer] = len(uses) if buffer.permanent else stage
-
-    offsets: dict[Buffer, int] = {}
-    taken: list[tuple[int, int, int]] = []  # start, end, and the last stage that needs it
-    total = 0
-    for buffer in sorted(first, key=first.__getitem__):
-        size = -(-buffer.size // CACHE_LINE) * CACHE_LINE
-        taken = sorted(place for place in taken if place[2] >= first[buffer])
-        start = 0
-        for other_start, other_end, _ in taken:
-            if other_start - start >= size:
-                break
-            start = other_end
-        offsets[buffer] = start
-        taken.append((start, start + size, last[buffer]))
-        total = max(total, start + size)
+def lay_out(uses: Sequence[Iterable[Storage]]) -> tuple[dict[Storage, int], int]:
+    """The offset of each storage and the total, in bytes, given those that each stage touches."""
+    stages = [list(dict.fromkeys(storages)) for storages in uses]
+    last = {storage: number for number, storages in enumerate(stages) for storage in storages}
+    offsets: dict[Storage, int] = {}
+    holes, total = [(0, sys.maxsize)], 0
+    for number, storages in enumerate(stages):
+        for storage in [each for each in storages if each not in offsets]:
+            size = _bytes(storage)
+            start, end = min((h for h in holes if h[1] - h[0] >= size), key=lambda h: h[1] - h[0])
+            holes[holes.index((start, end))] = start + size, end
+            offsets[storage], total = start, max(total, start + size)
+        for storage in storages:
+            if last[storage] == number:
+                insort(holes, (offsets[storage], offsets[storage] + _bytes(storage)))
+        holes = _joined(holes)
     return offsets, total
+
+
+def _bytes(storage: Storage) -> int:
+    return max(1, -(-storage.size * storage.dtype.itemsize // CACHE_LINE)) * CACHE_LINE
+
+
+def _joined(holes: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for start, end in holes:
+        if joined and joined[-1][1] == start:
+            start = joined.pop()[0]
+        if start < end:
+            joined.append((start, end))
+    return joined

@@ -1,160 +1,155 @@
-"""Multiply matrices that fit in the cache, where a call of BLAS would cost as much as the work.
-
-The result is computed a *tile* at a time, small enough to stay in vector registers. Large
-products go to BLAS.
-"""
+"""Plan a matrix product: which axis the cores share, and the tiles that each one uses."""
 
 from __future__ import annotations
 
 import math
-import operator
-from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
-from tinygrad_ann.compiler.native.symbols import Statement, Symbol, Unsupported
-from tinygrad_ann.compiler.native.tasks import (
-    PARTS,
-    Task,
-    address,
-    kernel_source,
-    shares,
-)
-from tinygrad_ann.compiler.native.tiles import DOT_TILE, REGISTERS, lanes
+from tinygrad_ann.compiler.native.kernels import tiles
+from tinygrad_ann.compiler.native.kernels.builder import Recipe
+from tinygrad_ann.compiler.native.kernels.values import FLOAT32, FLOAT64
+from tinygrad_ann.compiler.native.script import Script, Statement, Unsupported
+from tinygrad_ann.compiler.native.target import Target
+from tinygrad_ann.compiler.native.tasks import WORTH_SHARING, Part, Task, Word, shares
+from tinygrad_ann.compiler.native.views import View, new_view
 
-WORTH_BLAS = 2**28  # multiplications in one product
-DEPTH = 256  # how much of the shared axis one pass covers, so that its part of b stays cached
-SPARSE_FROM = 0.6  # the share of zeros from which skipping them pays
-LONG_DOT = 48  # from this length on, adding up a vector's lanes costs less than transposing b
+DEPTH = 256  # how much of the shared axis one panel covers
+LARGE = 2**16  # elements in a matrix, beyond which each core should keep to its own part of it
+FIRST_CACHE = 2**15  # bytes
+WORTH_SKIPPING = 2**19  # multiplications, below which looking for zeros is not worth a kernel
 
 
-def matmul(a: Symbol, b: Symbol) -> Symbol:
-    """`a @ b`, as statements."""
-    script, sample = a.script, np.asarray(a.array @ b.array)
-    if sample.dtype not in (np.float32, np.float64) or not (a.size and b.size):
-        raise Unsupported("a product of this kind")
-    a, b = a.astype(sample.dtype, copy=False), b.astype(sample.dtype, copy=False)
-    a, b = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
+def matmul(script: Script, a: View, b: View) -> View:
+    """Note down `a @ b`, as a statement on two stacks of stacks of matrices."""
+    if a.dtype not in (FLOAT32, FLOAT64):
+        raise Unsupported(f"no kernel multiplies {a.dtype}")
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (x.broadcast_to(stack + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (a, b))
-    (count, m, k), n = a.shape, b.shape[2]
-    if m * n * k >= WORTH_BLAS:
-        out = script.new(sample.reshape(count, m, n).copy())
-        script.statements.append(Statement("host", np.matmul, out, (a, b)))
-        return out.reshape(sample.shape)
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    if b.storage.external and b.steps[-1] != 1:  # at each step of a recurrence, say
+        is_first_use = b not in script.factors
+        if script.factors.setdefault(b, b) == b and not is_first_use:
+            script.factors[b] = script.copy(b)
+        b = script.factors[b]
+    two_axes = (math.prod(stack[:-1]), math.prod(stack[-1:]))
+    a, b = (_stacked(script, x.broadcast_to(stack + x.shape[-2:]), two_axes) for x in (a, b))
 
-    # Threads share the longest axis. Each then meets the same half of a weight matrix in the
-    # forward product, its gradient and its update, and that half stays in its core's cache.
-    is_longest = k > max(m, n) * (1 if k * n > 2**16 else 2)
-    if count == 1 and is_longest and k % PARTS == 0 and len(shares(k, _work(a, b))) > 1:
-        parts = _product(a.reshape(m, PARTS, -1).swapaxes(0, 1), b.reshape(PARTS, -1, n))
-        return reduce(operator.add, (parts[i].reshape(sample.shape) for i in range(PARTS)))
-    return _product(a, b).reshape(sample.shape)
-
-
-def _work(a: Symbol, b: Symbol) -> int:
-    return a.size * math.ceil(b.shape[2] / lanes(a.dtype.itemsize)) // 2
-
-
-def _product(a: Symbol, b: Symbol) -> Symbol:
-    """A stack of products, in the form that suits the strides."""
-    (_, m, k), n = a.shape, b.shape[2]
-    form = "dots" if a.steps[2] == b.steps[1] == 1 and k >= LONG_DOT else "outer"
-    if form == "outer" and n == 1 < m and a.steps[1] == 1:  # a column is better computed as a row
-        return _product(b.swapaxes(1, 2), a.swapaxes(1, 2)).swapaxes(1, 2)
-    if form == "outer" and n > 1 and b.steps[2] != 1:
-        b = b.copy() if b.steps[0] else b[:1].copy().broadcast_to(b.shape)
-    out = a.script.new(np.ascontiguousarray(a.array @ b.array))
-    a.script.statements.append(Statement("product", form, out, (a, b)))
-    return out
+    axis = _shared_axis(a, b)
+    is_shared = _cycles(script.target, a, b) >= WORTH_SHARING
+    sums = len(shares(k, script.target.cores)) if axis == "k" and is_shared else 1
+    out = new_view((two_axes[0] * sums, two_axes[1], m, n), a.dtype)
+    script.statements.append(Statement("product", axis, out, (a, b)))
+    if sums > 1:  # each core has summed its own part of k
+        out, *others = (out.cut(0, i, 1).through(lambda blank: blank[0, 0]) for i in range(sums))
+        for other in others:
+            out = script.compute("add", [out, other], [a.dtype] * 2, a.dtype)
+    return out.through(lambda blank: blank.reshape(*stack, m, n))
 
 
-DENSE = """\
-for s in range(count):
-    for start in range(0, k, depth):
-        for j in range(0, n, {columns}):
-            for i in range(0, m, {rows}):
-                {tile}m - i, n - j, min(depth, k - start), start > 0,
-                    shifted(a, s * a_next + i * a_row + start * a_column), a_row, a_column,
-                    shifted(b, s * b_next + start * b_row + j * b_column), b_step,
-                    shifted(c, s * c_next + i * c_row + j), c_row)
-return False"""
-# Skips the zeros of a, unless that would hide a NaN or an infinity in b. The sums are the same.
-SPARSE = """\
-used = scratch(0)
-for s in range(count):
-    for start in range(0, k, 64):
-        length, b_block, broken = min(64, k - start), shifted(b, s * b_next + start * b_row), False
-        for t in range(length):
-            for j in range(n):
-                broken |= b_block[t * b_row + j] * {dtype}(0) != 0
-        for top in range(0, m, 256):
-            rows = min(256, m - top)
-            a_block = shifted(a, s * a_next + top * a_row + start * a_column)
-            for i in range(rows):
-                used[i] = -int64(broken) & ~(-2 << (length - 1))
-{find}
-            for j in range(0, n, {columns}):
-                for i in range(rows):
-                    {tile}1, n - j, used[i], start > 0,
-                        shifted(a_block, i * a_row), a_row, a_column, shifted(b_block, j), b_row,
-                        shifted(c, s * c_next + (top + i) * c_row + j), c_row)
-return False"""
-ALONG_ROWS = """\
-            for i in range(rows):
-                bits = 0
-                for t in range(length):
-                    bits |= int64(a_block[i * a_row + t] != 0) << t
-                used[i] |= bits"""
-DOWN_COLUMNS = """\
-            for t in range(length):
-                for i in range(rows):
-                    used[i] |= int64(a_block[t * a_column + i] != 0) << t"""
+def _stacked(script: Script, x: View, stack: tuple[int, int]) -> View:
+    shape = stack + x.shape[-2:]
+    return x.reshaped(shape) or _stacked(script, script.copy(x), stack)
 
 
-def product_task(statement: Statement) -> Task:
-    """The kernel for a stack of products. Its tile is fixed, and the sizes are in its table."""
-    c, (a, b) = statement.out, statement.args
-    (count, m, k), n = a.shape, b.shape[2]
-    per_vector = lanes(c.dtype.itemsize)
-    needed = math.ceil(n / per_vector)
-    if statement.function == "dots":
-        rows, columns = DOT_TILE
-        depth, b_step, tile = k, b.steps[2], "dot_tile("
-    else:
-        # The choice rests on one batch, which is safe because it cannot change the result.
-        sparse = (
-            needed >= 6 and k >= 32 and 1 in a.steps[1:] and np.mean(a.array == 0) >= SPARSE_FROM
-        )
-        vectors = math.ceil(needed / math.ceil(needed / (8 if sparse else REGISTERS // 8)))
-        rows = 1 if sparse else 6 if 8 * vectors >= REGISTERS else 8
-        columns, depth, b_step = (
-            vectors * per_vector,
-            math.ceil(k / math.ceil(k / DEPTH)),
-            b.steps[1],
-        )
-        tile = f"outer_tile({rows}, {vectors}, {n % columns != 0}, "
-    find = ALONG_ROWS if a.steps[2] == 1 else DOWN_COLUMNS
-    template = SPARSE if rows == 1 else DENSE
-    body = template.format(rows=rows, columns=columns, tile=tile, find=find, dtype=c.dtype)
+def _shared_axis(a: View, b: View) -> str:
+    """The outermost axis of the largest matrix, which each core then has half of in its cache.
 
-    numbers = {"count": count, "m": m, "n": n, "k": k, "depth": depth, "b_step": b_step}
-    for name, x in zip("abc", (a, b, c)):
-        numbers |= dict(zip((f"{name}_next", f"{name}_row", f"{name}_column"), x.steps))
+    For a weight, that is the same half in its product, in its gradient and in its update.
+    """
+    (outer, inner, m, k), n = a.shape, b.shape[3]
+    if outer * inner > 1:
+        return "outer" if outer > 1 else "inner"
+    if k * n > max(m * k, m * n, LARGE):
+        return "k" if abs(b.steps[2]) > abs(b.steps[3]) else "n"
+    return "k" if k > n and abs(a.steps[3]) > abs(a.steps[2]) else "m"
 
-    if count > 1:
-        axis, unit, steps = "count", 1, (a.steps[0], b.steps[0], c.steps[0])
-    elif m >= n or n <= columns:
-        axis, unit, steps = "m", 1, (a.steps[1], 0, c.steps[1])
-    else:
-        axis, unit, steps = "n", columns, (0, b.steps[2], 1)
-    tables = [
-        [
-            *(numbers | {axis: length}).values(),
-            *(address(x, start * step) for x, step in zip((a, b, c), steps)),
-        ]
-        for start, length in shares(numbers[axis], _work(a, b), unit)
-    ]
-    return Task(
-        kernel_source(list(numbers), dict.fromkeys("abc", c.dtype.name), body.splitlines()), tables
+
+def _cycles(target: Target, a: View, b: View) -> float:
+    return a.size * math.ceil(b.shape[3] / target.lanes(a.dtype)) / 2 + b.size / 4
+
+
+# For each way to share, the axis that is cut in a, b and c.
+_CUTS = {
+    "outer": (0, 0, 0),
+    "inner": (1, 1, 1),
+    "m": (2, None, 2),
+    "n": (None, 3, 3),
+    "k": (3, 2, None),
+}
+
+
+def product_task(statement: Statement, target: Target, follows_shared: bool) -> Task:
+    """A part for each core if the product is large, or if its rows are with those cores anyway."""
+    axis, whole = statement.function, (*statement.args, statement.out)
+    cycles = _cycles(target, *statement.args)
+    is_shared = cycles >= WORTH_SHARING or (follows_shared and axis != "k")
+    length = next(x.shape[cut] for x, cut in zip(whole, _CUTS[axis]) if cut is not None)
+    unit = 2 * target.lanes(statement.out.dtype) if axis == "n" else 1
+    parts = []
+    for i, share in enumerate(shares(length, target.cores if is_shared else 1, unit)):
+        a, b, c = (x if cut is None else x.cut(cut, *share) for x, cut in zip(whole, _CUTS[axis]))
+        c = c.cut(0, i, 1) if axis == "k" else c
+        parts.append(Part(_calls(target, a, b, c), [a, b], [c]))
+    return Task(parts, cycles)
+
+
+def _calls(target: Target, a: View, b: View, c: View) -> list[tuple[Recipe, list[Word]]]:
+    """One call for the columns that may skip zeros, one for whole panels, one for the edge."""
+    (outer, inner, m, k), n, lanes = a.shape, b.shape[3], target.lanes(c.dtype)
+    panel = lanes * target.registers // 8
+    sparse = max(
+        (lanes * v for v in (8, 12, 10, 6) if lanes * v % panel == 0), key=lambda w: n // w * w
+    )
+    may_skip = outer * inner == 1 and m * k * n >= WORTH_SKIPPING and min(m, k) >= 16
+    skipping = n // sparse * sparse if may_skip and 1 in a.steps[2:] else 0
+    edges = [0, skipping, n // panel * panel, n]
+    calls: list[tuple[Recipe, list[Word]]] = []
+    for start, stop in pairwise(edges):
+        if start < stop:
+            of_b, of_c = b.cut(3, start, stop - start), c.cut(3, start, stop - start)
+            table = _table(target, a, of_b, of_c, min(panel, stop - start))
+            if stop == skipping:
+                table = table._replace(
+                    sparse=tiles.sparse_product(target, c.dtype, sparse, _along(a)),
+                    sparse_pack=tiles.pack_panel(target, c.dtype, sparse, _along(b)),
+                )
+            calls.append((tiles.dense_product(target, c.dtype), table.words()))
+    return calls
+
+
+def _along(x: View) -> str:
+    return "rows" if x.steps[3] == 1 else "columns" if x.steps[2] == 1 else "neither"
+
+
+def _table(target: Target, a: View, b: View, c: View, columns: int) -> tiles.Product:
+    dtype, (m, k), lanes = c.dtype, a.shape[2:], target.lanes(c.dtype)
+    # Tiles of two heights cover m exactly, with enough sums in each to keep the processor busy.
+    count = math.ceil(m / (6 if columns > lanes else 8))
+    rows = math.ceil(m / count)
+    short = rows * count - m
+    is_at_hand = count <= 3 or k * abs(b.steps[2]) * dtype.itemsize <= FIRST_CACHE // 2
+    lies_well = _along(b) == "rows" and columns % lanes == 0 and is_at_hand
+    return tiles.Product(
+        a=a,
+        b=b,
+        c=c,
+        stack=[word for i in (0, 1) for word in (a.shape[i], a.steps[i], b.steps[i], c.steps[i])],
+        m=m,
+        k=k,
+        n=b.shape[3],
+        a_row=a.steps[2],
+        a_column=a.steps[3],
+        b_row=b.steps[2],
+        b_column=b.steps[3],
+        c_row=c.steps[2],
+        depth=math.ceil(k / math.ceil(k / DEPTH)),
+        columns=columns,
+        pack=0 if lies_well else tiles.pack_panel(target, dtype, columns, _along(b)),
+        packed_row=math.ceil(columns / lanes) * lanes,
+        rows=rows,
+        tall=count - short,
+        tall_kernel=tiles.column_of_tiles(target, dtype, rows, columns),
+        short=short,
+        short_kernel=short and tiles.column_of_tiles(target, dtype, rows - 1, columns),
     )

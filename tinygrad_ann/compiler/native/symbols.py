@@ -1,315 +1,309 @@
-"""Run NumPy code on arrays that note down what is done to them.
+"""Run NumPy code on arrays that have no values, and note down what is done to them.
 
-A `Symbol` wraps a real array, so NumPy itself works out every shape, dtype and stride. Taking a
-view costs nothing. Anything that computes adds a `Statement`, and anything that cannot be noted
-down raises, so that the operation is left to NumPy.
+Taking a view of a `Symbol` costs nothing, and anything that computes adds to its script. What
+cannot be noted down raises `Unsupported`, so that the operation is left to NumPy.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial, partialmethod
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tinygrad_ann.compiler.native import products
+from tinygrad_ann.compiler.native.einsum import einsum
+from tinygrad_ann.compiler.native.kernels.values import BOOL, DType
+from tinygrad_ann.compiler.native.script import Script, Unsupported
+from tinygrad_ann.compiler.native.views import View, new_view
 from tinygrad_ann.engine.values import Array, Shape
 
 
-class Unsupported(TypeError):
-    """There is no statement for this."""
-
-
-@dataclass(eq=False)
-class Buffer:
-    """A stretch of memory. Unless it is `external`, it has a place in the program's workspace."""
-
-    origin: int  # the address of its sample
-    size: int  # in bytes
-    permanent: bool = False  # whether it is written or read outside the statements
-    external: bool = False
-    contents: Array | None = None  # a constant's
-
-
-@dataclass(eq=False)
-class Statement:
-    """`out = function(*args)`. The arguments are Symbols or NumPy scalars.
-
-    `kind` is "pointwise" (all have the shape of `out`; a reduction is one whose `out` has a stride
-    of 0 and is also its first argument), "product", "rows", or "host" for a call of Python.
-    """
-
-    kind: str
-    function: Any
-    out: Symbol
-    args: tuple[Any, ...]
-    dtypes: tuple[np.dtype[Any], ...] = ()  # to which the arguments are converted first
-
-
 class Symbol(NDArrayOperatorsMixin):
-    """A view of a buffer. A `weak` one stands for a Python number, and never widens an array."""
+    """A view in a script. A `weak` one stands for a Python number, and never widens an array."""
 
-    def __init__(self, array: Array, buffer: Buffer, script: Script, weak: bool = False) -> None:
-        self.array, self.buffer, self.script, self.weak = array, buffer, script, weak
-        self.shape: Shape = array.shape
-        self.dtype, self.ndim, self.size = array.dtype, array.ndim, array.size
-        self.offset: int = array.ctypes.data - buffer.origin
+    def __init__(self, script: Script, view: View, weak: bool = False) -> None:
+        self.script, self.place, self.weak = script, view, weak and view.dtype.kind in "fi"
+        self.shape, self.dtype = view.shape, view.storage.dtype
+        self.ndim, self.size = len(view.shape), math.prod(view.shape)
 
-    @property
-    def strides(self) -> Shape:
-        """In bytes, as NumPy has them."""
-        return self.array.strides
+    @classmethod
+    def of(cls, script: Script, x: Any) -> Symbol:
+        """`x`, as a constant if it is not a Symbol already."""
+        return x if isinstance(x, Symbol) else cls(script, script.constant(x))
 
-    @property
-    def steps(self) -> Shape:
-        """The strides in elements, with 0 for an axis of length 1."""
-        pairs = zip(self.strides, self.shape)
-        return tuple(stride // self.dtype.itemsize * (length > 1) for stride, length in pairs)
+    def _of(self, view: View) -> Symbol:
+        return Symbol(self.script, view)
 
-    @property
-    def place(self) -> tuple[Any, ...]:
-        """Equal for Symbols that name the same elements in the same order."""
-        return self.buffer, self.offset, self.shape, self.steps, self.dtype
+    # It has no values
 
-    def viewed(self, view: Callable[[Array], Array]) -> Symbol:
-        """`view` of this one. If NumPy cannot do that without a copy, a copy is noted down."""
-        result = view(self.array)
-        if np.may_share_memory(result, self.array):
-            return Symbol(result, self.buffer, self.script)
-        if not result.size or self.array.flags.c_contiguous:
-            raise Unsupported("not a view")
-        return self.copy().viewed(view)
+    def __bool__(self) -> bool:
+        """A branch on values is taken to be the rare case. A run that meets it stops."""
+        self.script.stop_if(self.place)
+        return False
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise Unsupported("it needs the values themselves")
+
+    __float__ = __int__ = __index__ = __array__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise Unsupported(f"no kernel does .{name}")
+        raise AttributeError(name)
+
+    # Views
+
+    def viewed(self, function: Callable[[Array], Array]) -> Symbol:
+        """What a NumPy function that makes a view makes of this."""
+        return self._of(self.place.through(function))
 
     def __getitem__(self, index: Any) -> Symbol:
         index = index if isinstance(index, tuple) else (index,)
-        if not all(x is None or x is ... or isinstance(x, (slice, int, np.integer)) for x in index):
-            raise Unsupported("an advanced index")
-        return self.viewed(lambda array: array[index if ... in index else (*index, ...)])
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self.script.assign(self[index], value)
+        if not all(
+            x is None or x is ... or type(x) in (slice, int) or isinstance(x, np.integer)
+            for x in index
+        ):
+            raise Unsupported("it indexes with an array")
+        return self.viewed(lambda blank: blank[index if ... in index else (*index, ...)])
 
     def __len__(self) -> int:
-        return len(self.array)
+        return self.shape[0]
 
-    def __bool__(self) -> bool:
-        """Take the branch that the sample takes, and check on every run that it is the same."""
-        self.script.expect(self, bool(self.array))
-        return bool(self.array)
+    def __iter__(self) -> Iterator[Symbol]:
+        return (self[i] for i in range(len(self)))
 
-    def __array__(self, *_: Any, **__: Any) -> Array:
-        raise Unsupported("a Symbol has no value")
+    def reshape(self, *lengths: Any) -> Symbol:
+        """A view if it can be, and otherwise a copy."""
+        shape = np.empty(self.size, "V0").reshape(*lengths).shape
+        view = self.place.reshaped(shape)
+        return self.copy().reshape(shape) if view is None else self._of(view)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
-        if method == "reduce":
-            return self.script.reduce(ufunc, *args, **options)
-        if method != "__call__":
-            raise Unsupported(method)
-        return self.script.call(ufunc, *args, **options)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
-        if function in _VIEWS:
-            return args[0].viewed(lambda array: function(array, *args[1:], **options))
-        if function in _METHODS:
-            return getattr(args[0], function.__name__)(*args[1:], **options)
-        if function in (np.shape, np.ndim, np.size, np.result_type):
-            return function(*map(sample_of, args))
-        if function in _FILLS:
-            return self.script.filled(function, *args, **options)
-        if function in (np.stack, np.concatenate):
-            return self.script.join(function, *args, **options)
-        if function is np.where:
-            return self.script.where(*args)
-        if function is np.ascontiguousarray:
-            return args[0].contiguous()
-        raise Unsupported(function.__name__)
-
-    def reshape(self, *shape: Any) -> Symbol:
-        return self.viewed(lambda array: array.reshape(*shape))
+    def ravel(self, order: str = "C") -> Symbol:
+        return (self.transpose(self.place.order) if order == "K" else self).reshape(-1)
 
     def transpose(self, *axes: Any) -> Symbol:
-        return self.viewed(lambda array: array.transpose(*axes))
+        return self.viewed(lambda blank: blank.transpose(*axes))
 
     def swapaxes(self, first: int, second: int) -> Symbol:
-        return self.viewed(lambda array: array.swapaxes(first, second))
+        return self.viewed(lambda blank: blank.swapaxes(first, second))
 
-    def ravel(self, order: Any = "C") -> Symbol:
-        return self.viewed(lambda array: array.ravel(order))
+    def moved(self, source: Any, destination: Any) -> Symbol:
+        """`np.moveaxis`."""
+        return self.viewed(lambda blank: np.moveaxis(blank, source, destination))
 
-    def view(self, dtype: Any) -> Symbol:
-        return self.viewed(lambda array: array.view(dtype))
+    T = property(transpose)
+    mT = property(lambda self: self.swapaxes(-1, -2))
 
-    def broadcast_to(self, shape: Shape) -> Symbol:
-        return self if shape == self.shape else self.viewed(lambda a: np.broadcast_to(a, shape))
+    # Computing
 
-    @property
-    def T(self) -> Symbol:
-        return self.transpose()
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.script.assign(self[index].place, _unwrapped(value))
 
-    def astype(self, dtype: Any, order: Any = "K", copy: bool = True) -> Symbol:
-        if not copy and self.dtype == dtype and not self.weak:
-            return self
-        return self.script.assign(self.script.new(np.empty_like(self.array, dtype, order)), self)
+    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Symbol:
+        if not copy and self.dtype == dtype:
+            return self._of(self.place)
+        axes = self.place.order if order == "K" else None
+        return self._of(self.script.copy(self.place, np.dtype(dtype), axes))
 
-    def copy(self, order: Any = "C") -> Symbol:
+    def copy(self, order: str = "C") -> Symbol:
         return self.astype(self.dtype, order)
 
     def contiguous(self) -> Symbol:
-        return self if self.array.flags.c_contiguous else self.copy()
+        return self if self.place.is_contiguous else self.copy()
 
-    def dot(self, other: Symbol) -> Any:
-        if max(self.ndim, other.ndim) > 2:
-            raise Unsupported("dot of more than two axes")
+    def dot(self, other: Any) -> Any:
+        if not (1 <= self.ndim <= 2 and 1 <= other.ndim <= 2):
+            raise Unsupported("no kernel does .dot of these shapes")
         return self @ other
 
-    def sum(self, axis: Any = None, **options: Any) -> Symbol:
-        return self.script.reduce(np.add, self, axis, **options)
-
-    def max(self, axis: Any = None, **options: Any) -> Symbol:
-        return self.script.reduce(np.maximum, self, axis, **options)
-
-    def min(self, axis: Any = None, **options: Any) -> Symbol:
-        return self.script.reduce(np.minimum, self, axis, **options)
-
-    def any(self, axis: Any = None, **options: Any) -> Symbol:
-        return self.script.reduce(np.logical_or, self, axis, **options)
-
-    def all(self, axis: Any = None, **options: Any) -> Symbol:
-        return self.script.reduce(np.logical_and, self, axis, **options)
-
-
-_VIEWS = {np.reshape, np.transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.flip}
-_VIEWS |= {np.broadcast_to, sliding_window_view}
-_METHODS = {np.sum, np.max, np.min, np.any, np.all, np.dot}
-_FILLS = {np.zeros, np.ones, np.full, np.empty}
-_FILLS |= {np.zeros_like, np.ones_like, np.full_like, np.empty_like}
-
-
-def sample_of(x: Any) -> Any:
-    """What to hand NumPy in place of `x`."""
-    if not isinstance(x, Symbol):
-        return x
-    return x.array.item() if x.weak else x.array
-
-
-class Script:
-    """The statements so far. Each method computes on the samples too, to keep them true."""
-
-    def __init__(self, accepts: Callable[[Statement], bool], matmul: Callable[..., Symbol]) -> None:
-        self.statements: list[Statement] = []
-        self.phases = [self.statements]
-        self._accepts, self._matmul = accepts, matmul
-
-    def begin_phase(self) -> None:
-        """See that all statements so far are run before any later one."""
-        self.statements = []
-        self.phases.append(self.statements)
-
-    def new(self, sample: Any, weak: bool = False, **properties: Any) -> Symbol:
-        """A Symbol for a new buffer, laid out like `sample`, which it takes over."""
-        array = np.asarray(sample)
-        return Symbol(array, Buffer(array.ctypes.data, array.nbytes, **properties), self, weak)
-
-    def constant(self, value: Any) -> Symbol:
-        """A buffer that holds `value` for good."""
-        array = np.array(value, order="C")
-        return self.new(array, permanent=True, contents=array.copy())
-
-    def pointwise(self, function: str, out: Symbol, args: Sequence[Any], dtypes: Any) -> Symbol:
-        """Note down `out = function(*args)`."""
-        operands = []
-        for x, dtype in zip(args, dtypes, strict=True):
-            if not isinstance(x, Symbol) and not np.ndim(x):
-                operands.append(dtype.type(x))
-                continue
-            symbol = (x if isinstance(x, Symbol) else self.constant(x)).broadcast_to(out.shape)
-            if symbol.place != out.place and np.shares_memory(symbol.array, out.array):
-                raise Unsupported("an operand overlaps the result")
-            operands.append(symbol)
-        statement = Statement("pointwise", function, out, tuple(operands), tuple(dtypes))
-        if not out.size or not self._accepts(statement):
-            raise Unsupported(function)
-        self.statements.append(statement)
-        return out
-
-    def assign(self, out: Symbol, value: Any) -> Symbol:
-        """`out[...] = value`."""
-        if not isinstance(value, Symbol) or value.place != out.place:
-            self.pointwise("copy", out, [value], [out.dtype])
-            out.array[...] = sample_of(value)
-        return out
-
-    def expect(self, condition: Symbol, expected: bool) -> None:
-        """Stop the program unless `condition` is as `expected`."""
-        flag = self.new(np.zeros(condition.shape, bool))
-        self.pointwise("expect", flag, [condition, expected], [flag.dtype] * 2)
-
-    def call(self, ufunc: np.ufunc, *args: Any, out: tuple[Symbol] | None = None) -> Symbol:
-        """`ufunc(*args, out=out)`."""
-        if ufunc is np.matmul:
-            product = self._matmul(
-                *(x if isinstance(x, Symbol) else self.constant(x) for x in args)
-            )
-            return self.assign(out[0], product) if out else product
-        samples = [sample_of(x) for x in args]
-        types = [type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in samples]
-        dtypes = ufunc.resolve_dtypes((*types, None))[:-1]
-        result = ufunc(*samples)
-        weak = all(type(x) in (int, float) for x in samples)
-        target = out[0] if out else self.new(result, weak)
-        self.pointwise(ufunc.__name__, target, args, dtypes)
-        target.array[...] = result
-        return target
-
-    def where(self, condition: Any, a: Any, b: Any) -> Symbol:
-        """`np.where`."""
-        out = self.new(np.where(*map(sample_of, (condition, a, b))))
-        return self.pointwise("where", out, (condition, a, b), (np.dtype(bool), *[out.dtype] * 2))
-
     def reduce(
-        self, ufunc: np.ufunc, x: Symbol, axis: Any = 0, keepdims: bool = False, **options: Any
+        self,
+        ufunc: np.ufunc,
+        axis: Any = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+        **more: Any,
     ) -> Symbol:
-        """`ufunc.reduce`, as a statement that accumulates into a broadcast view."""
-        if set(options) - {"initial", "dtype", "out"} or options.get("out") is not None:
-            raise Unsupported("an option of reduce")
-        axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-        result = np.asarray(ufunc.reduce(x.array, axes, keepdims=True, **options))
-        total = self.new(result.copy("K"))
-        self.assign(total, options.get("initial", _neutral(ufunc, total.dtype)))
-        spread = total.broadcast_to(x.shape)
-        self.pointwise(ufunc.__name__, spread, (spread, x), [total.dtype] * 2)
-        total.array[...] = result
-        return total if keepdims else total.viewed(lambda array: array.squeeze(axes))
+        """`ufunc.reduce`."""
+        if set(more) - {"initial"}:
+            raise Unsupported(f"no kernel reduces with {set(more)}")
+        every = axis is None or not self.ndim
+        axes = tuple(range(self.ndim)) if every else normalize_axis_tuple(axis, self.ndim)
+        dtype = ufunc.reduce(np.zeros(1, self.dtype), dtype=dtype).dtype
+        total: Any = self._of(self.script.reduce(ufunc.__name__, self.place, axes, dtype))
+        total = ufunc(total, dtype.type(more["initial"])) if more else total
+        result: Symbol = total if keepdims else total.viewed(lambda blank: blank.squeeze(axes))
+        return result
 
-    def filled(self, function: Any, *args: Any, **options: Any) -> Symbol:
-        """`np.zeros`, `np.full_like` and their kin."""
-        if any(isinstance(x, Symbol) for x in (*args[1:], *options.values())):
-            raise Unsupported("a fill value that varies")
-        out = self.new(function(*map(sample_of, args), **options))
-        return out if "empty" in function.__name__ else self.assign(out, out.array.flat[0])
+    sum, prod = partialmethod(reduce, np.add), partialmethod(reduce, np.multiply)
+    max, min = partialmethod(reduce, np.maximum), partialmethod(reduce, np.minimum)
+    any, all = partialmethod(reduce, np.logical_or), partialmethod(reduce, np.logical_and)
 
-    def join(self, function: Any, parts: Sequence[Any], axis: int = 0) -> Symbol:
-        """`np.stack` and `np.concatenate`."""
-        out = self.new(np.ascontiguousarray(function([sample_of(x) for x in parts], axis)))
-        before, start = (slice(None),) * (axis % out.ndim), 0
-        for part in parts:
-            length = 1 if function is np.stack else np.shape(part)[axis]
-            out[*before, start if function is np.stack else slice(start, start + length)] = part
-            start += length
-        return out
+    def mean(self, axis: Any = None, keepdims: bool = False) -> Any:
+        total = self.sum(axis, self.dtype if self.dtype.kind == "f" else float, keepdims)
+        return total / (self.size // total.size)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if method == "reduce":
+            return self.reduce(ufunc, **{"axis": 0, **options})
+        (out,) = options.pop("out", [None])
+        if method != "__call__" or options or isinstance(out, np.ndarray) or ufunc.nout > 1:
+            raise Unsupported(f"no kernel does this use of {ufunc.__name__}")
+        *dtypes, dtype = _resolved(ufunc, *map(_kind_of, args))
+        # In place means nothing for a number, which NumPy would replace.
+        target = out.place if out is not None and out.ndim else None
+        if ufunc is np.matmul:
+            product = _matmul(
+                *(Symbol.of(self.script, x).astype(dtype, copy=False) for x in args)
+            ).place
+            return self._of(product if target is None else self.script.assign(target, product))
+        operands = list(map(_unwrapped, args))
+        result = self.script.compute(ufunc.__name__, operands, dtypes, target or dtype)
+        return Symbol(self.script, result, weak=all(isinstance(_kind_of(x), type) for x in args))
+
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
+        if function in _VIEWS:
+            return args[0].viewed(lambda blank: function(blank, *args[1:], **options))
+        if function in _METHODS:
+            return getattr(Symbol.of(self.script, args[0]), function.__name__)(*args[1:], **options)
+        if function in _FUNCTIONS:
+            return _FUNCTIONS[function](self, *args, **options)
+        raise Unsupported(f"no kernel does np.{function.__name__}")
 
 
-def _neutral(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
-    """The value that a reduction starts from."""
-    if ufunc.identity is not None:
-        return ufunc.identity
-    if ufunc not in (np.maximum, np.minimum):
-        raise Unsupported(ufunc.__name__)
-    low, high = (
-        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+def _unwrapped(x: Any) -> Any:
+    return x.place if isinstance(x, Symbol) else x
+
+
+def _kind_of(x: Any) -> Any:
+    """The dtype, or the Python type of a number that takes its precision from others."""
+    if isinstance(x, Symbol):
+        return {"f": float, "i": int}[x.dtype.kind] if x.weak else x.dtype
+    return type(x) if type(x) in (int, float) else np.asarray(x).dtype
+
+
+@lru_cache(maxsize=None, typed=True)
+def _resolved(ufunc: np.ufunc, *kinds: Any) -> tuple[DType, ...]:
+    return ufunc.resolve_dtypes((*kinds, None))
+
+
+def _common_dtype(*operands: Any) -> DType:
+    blanks = (
+        (_kind_of(x)() if x.weak else x.dtype) if isinstance(x, Symbol) else x for x in operands
     )
-    return low if ufunc is np.maximum else high
+    return np.result_type(*blanks)
+
+
+def _matmul(a: Symbol, b: Symbol) -> Symbol:
+    left, right = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
+    (m, k), n = left.shape[-2:], right.shape[-1]
+    if k == 1:
+        product = left * right
+    elif (
+        m == 1 or n == 1 or a.dtype.kind != "f" or not (a.size and b.size)
+    ):  # a tile would be mostly empty
+        product = (left[..., None] * right[..., None, :, :]).sum(-2, a.dtype)
+    else:
+        product = Symbol(a.script, products.matmul(a.script, left.place, right.place))
+    vectors = (-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1)
+    result: Symbol = product.viewed(lambda blank: blank.squeeze(vectors)) if vectors else product
+    return result
+
+
+# NumPy's functions. Each is first given some Symbol of the script.
+
+
+def _where(some: Symbol, condition: Any, a: Any, b: Any) -> Symbol:
+    dtype, operands = _common_dtype(a, b), list(map(_unwrapped, (condition, a, b)))
+    return Symbol(some.script, some.script.compute("where", operands, (BOOL, dtype, dtype), dtype))
+
+
+def _full(some: Symbol, shape: Any, value: Any, dtype: Any = None, order: Any = None) -> Symbol:
+    lengths: Shape = tuple(np.ravel(shape).astype(int).tolist())
+    dtype = dtype or (float if value is None else _common_dtype(value))
+    out = Symbol(some.script, new_view(lengths, dtype, order if isinstance(order, list) else None))
+    if value is not None:
+        out[...] = value
+    return out
+
+
+def _full_like(
+    some: Symbol, like: Symbol, value: Any, dtype: Any = None, shape: Any = None
+) -> Symbol:
+    shape = like.shape if shape is None else shape
+    order = like.place.order if len(shape) == like.ndim else None
+    return _full(some, shape, value, dtype or like.dtype, order)
+
+
+def _filled(value: Any, some: Symbol, shape: Any, dtype: Any = None) -> Symbol:
+    return _full(some, shape, value, dtype or float)
+
+
+def _filled_like(value: Any, some: Symbol, like: Symbol, *args: Any, **options: Any) -> Symbol:
+    return _full_like(some, like, value, *args, **options)
+
+
+def _concatenate(some: Symbol, parts: Sequence[Any], axis: int = 0) -> Symbol:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    order = Symbol.of(some.script, parts[0]).place.order
+    out, start = new_view(tuple(shape), _common_dtype(*parts), order), 0
+    for part in parts:
+        length = part.shape[axis]
+        place = out.cut(axis % len(shape), start, length).through(lambda blank: blank)
+        some.script.assign(place, _unwrapped(part))
+        start += length
+    return Symbol(some.script, out)
+
+
+def _stack(some: Symbol, parts: Sequence[Any], axis: int = 0) -> Symbol:
+    out = _full(
+        some,
+        np.insert(np.shape(parts[0]), axis % (np.ndim(parts[0]) + 1), len(parts)),
+        None,
+        _common_dtype(*parts),
+    )
+    for i, part in enumerate(parts):
+        out[(slice(None),) * (axis % out.ndim) + (i,)] = part
+    return out
+
+
+def _round(_: Symbol, x: Any, decimals: int = 0) -> Any:
+    if decimals or x.dtype.kind != "f":
+        raise Unsupported("no kernel rounds to decimals")
+    return np.rint(x)
+
+
+_VIEWS = {np.transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.diagonal}
+_VIEWS |= {np.broadcast_to, sliding_window_view}
+_METHODS = {np.sum, np.prod, np.mean, np.max, np.min, np.any, np.all, np.dot, np.ravel}
+_FILLINGS = {np.empty: None, np.zeros: 0, np.ones: 1}
+_FILLINGS_LIKE: dict[Any, Any] = {np.empty_like: None, np.zeros_like: 0, np.ones_like: 1}
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{function: partial(_filled, value) for function, value in _FILLINGS.items()},
+    **{function: partial(_filled_like, value) for function, value in _FILLINGS_LIKE.items()},
+    np.full: _full,
+    np.full_like: _full_like,
+    np.shape: lambda _, x: x.shape,
+    np.ndim: lambda _, x: x.ndim,
+    np.size: lambda _, x: x.size,
+    np.result_type: lambda _, *operands: _common_dtype(*operands),
+    np.reshape: lambda _, x, shape: x.reshape(shape),
+    np.copy: lambda _, x: x.copy("K"),
+    np.ascontiguousarray: lambda _, x: x.contiguous(),
+    np.clip: lambda _, x, low, high: np.minimum(np.maximum(x, low), high),
+    np.vdot: lambda _, a, b: (a * b).sum(),
+    np.where: _where,
+    np.concatenate: _concatenate,
+    np.stack: _stack,
+    np.round: _round,
+    np.einsum: lambda some, subscripts, *xs, **_: einsum(
+        subscripts, [Symbol.of(some.script, x) for x in xs]
+    ),
+}

@@ -6,13 +6,13 @@ The engine relies on nobody writing to an array that a graph has seen. So each p
 
 from __future__ import annotations
 
-from operator import attrgetter
 from sys import getrefcount
 from typing import Any
-from weakref import proxy
+from weakref import proxy, ref
 
-from tinygrad_ann.engine.values import aligned_zeros
-from tinygrad_ann.optim import SGD, Adam, AdamW, Optimizer, RMSprop
+from tinygrad_ann.engine.purity import is_pure
+from tinygrad_ann.engine.values import Array, aligned_zeros
+from tinygrad_ann.optim import Optimizer
 from tinygrad_ann.optim.settings import settings_of
 
 
@@ -21,11 +21,13 @@ class Weights:
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = proxy(optimizer)  # which holds this, through its programs
-        # A user's formula may read any Python variable, so it runs in Python on every step.
-        self.fused = type(optimizer) in (SGD, Adam, AdamW, RMSprop)
-        self._params = optimizer.params if self.fused else []
+        self._referent = ref(optimizer)
+        self._params = optimizer.params
+        self.workspace: Array | None = None  # which its programs share
+        self._code: tuple[Any, ...] = ()
+        self._is_pure = False
         self.homes: list[Any] = [None] * len(self._params)
-        self._read_settings = attrgetter(*(name for name in settings_of(optimizer) if name != "lr"))
+        self._settings = [name for name in settings_of(optimizer) if name != "lr"]
         self.moves = 0  # so that a program can tell when its addresses are out of date
 
     def claim(self) -> None:
@@ -49,8 +51,13 @@ class Weights:
                 return False
         return True
 
-    def formula(self) -> tuple[bool, ...]:
-        """Which terms the update has: a hyperparameter that is zero leaves its term out."""
-        if not self.fused:
-            return ()
-        return tuple(map(bool, self._read_settings(self.optimizer)))
+    def formula(self) -> tuple[Any, ...]:
+        """Which update this is, and which terms it has: a hyperparameter of 0 leaves its term out.
+
+        It is empty unless the optimiser is pure. Any other runs in Python on every step.
+        """
+        settings, kind = self.optimizer.__dict__, self.optimizer.__class__
+        code = kind.step, kind.update, kind.constants, len(settings)
+        if code != self._code:  # something has been patched
+            self._code, self._is_pure = code, is_pure(self._referent())
+        return (kind, *[bool(settings[name]) for name in self._settings]) if self._is_pure else ()

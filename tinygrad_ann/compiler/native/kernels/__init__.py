@@ -1,0 +1,1 @@
+"""Generate machine code. Read `builder` first: the other modules are written with it."""
