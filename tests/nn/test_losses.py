@@ -1,3 +1,4 @@
+import copy
 import math
 from functools import partial
 

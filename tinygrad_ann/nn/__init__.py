@@ -29,15 +29,9 @@ from tinygrad_ann.nn.convolution import (
 from tinygrad_ann.nn.dense import MLP, Layer, Linear, Neuron
 from tinygrad_ann.nn.dropout import Dropout
 from tinygrad_ann.nn.embedding import Embedding
-from tinygrad_ann.nn.losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    hinge_loss,
-    huber_loss,
-    l1_loss,
-    mse_loss,
-)
+from tinygrad_ann.nn.losses.binary import binary_cross_entropy, binary_cross_entropy_with_logits
+from tinygrad_ann.nn.losses.classes import cross_entropy, hinge_loss
+from tinygrad_ann.nn.losses.regression import huber_loss, l1_loss, mse_loss
 from tinygrad_ann.nn.module import Buffer, Module, Parameter
 from tinygrad_ann.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from tinygrad_ann.nn.overview import summary

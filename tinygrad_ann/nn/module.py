@@ -13,6 +13,7 @@ from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
+from tinygrad_ann.nn.columns import require_known_columns
 
 PER_AXIS = ("kernel_size", "stride", "padding", "dilation")  # where (3, 3) is written as 3
 
@@ -50,6 +51,7 @@ class Module:
     """
 
     training = True
+    fitted_columns: dict[str, list[str]] = {}  # noqa: RUF012 (`fit` replaces it)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         """Compute the output. Call the module itself, not this method."""
@@ -57,6 +59,8 @@ class Module:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """Run `forward`, noting in each new node that this module made it."""
+        if self.fitted_columns and inputs:
+            require_known_columns(self, x=inputs[0])
         recording, scope, tracer = MODE.get()
         token = MODE.set((recording, (ref(self), type(self).__name__, scope), tracer))
         try:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tinygrad_ann.engine.primitive import Operation, as_seen, is_tensor, primitive
+from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.ops.arithmetic import clip, exp, minimum, multiply, where
 from tinygrad_ann.ops.elementary import expm1
@@ -19,8 +19,9 @@ from tinygrad_ann.ops.faster_numpy import (
     total,
 )
 from tinygrad_ann.ops.gaussian import normal_cdf
+from tinygrad_ann.ops.logits import remember
 from tinygrad_ann.ops.pytorch_hints import explains_keywords
-from tinygrad_ann.ops.reductions import Axis, add_up, aligned, floating
+from tinygrad_ann.ops.reductions import Axis, add_up, aligned, axes_of, floating
 
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and 1/∞ is the right answer
@@ -108,7 +109,7 @@ _elu: Operation = primitive(
 
 def sigmoid(x: Operand) -> Operand:
     """1 / (1 + e⁻ˣ)."""
-    return _remember(_sigmoid(x), x, "sigmoid", None)
+    return remember(_sigmoid(x), x)
 
 
 def rbf(x: Operand, gamma: Operand = 1.0) -> Operand:
@@ -191,7 +192,7 @@ _finite: Operation = primitive(
 @explains_keywords
 def softmax(x: Operand, axis: Axis = -1) -> Operand:
     """Probabilities in proportion to eˣ, along `axis`. An element at −∞ gets exactly 0."""
-    return _remember(_softmax(x, axis=axis), x, "softmax", axis)
+    return remember(_softmax(x, axis=axis), x, axes_of(x, axis))
 
 
 @explains_keywords
@@ -204,23 +205,3 @@ def log_softmax(x: Operand, axis: Axis = -1) -> Operand:
 def logsumexp(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
     """log Σ eˣ, without overflow. If every element is −∞, they share the gradient equally."""
     return _logsumexp(x, axis=axis, keepdims=keepdims)
-
-
-def _remember(probabilities: Operand, logits: Operand, function: str, axis: Axis) -> Operand:
-    if is_tensor(probabilities):
-        if not probabilities._requires_grad:
-            logits = logits.detach()
-        seen = probabilities._seen[0] if probabilities._seen and logits.op is None else None
-        probabilities._logits = (function, axis, logits, seen)
-    return probabilities
-
-
-def logits_of(probabilities: Operand) -> tuple[str, Axis, Operand] | None:
-    """(function, axis, logits) if `probabilities` came straight from a softmax or a sigmoid.
-
-    A cross-entropy works from the logits, because the probabilities may have rounded to 0 or 1.
-    """
-    if not is_tensor(probabilities) or probabilities._logits is None:
-        return None
-    function, axis, logits, seen = probabilities._logits
-    return function, axis, logits if seen is None else as_seen(logits, seen)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,7 +16,7 @@ from tinygrad_ann.engine.purity import is_pure
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.nn import Buffer, Module
 from tinygrad_ann.training.history import History
-from tinygrad_ann.training.trainer import Trainer, batch_loss
+from tinygrad_ann.training.trainer import Trainer
 
 
 def trainer_for(compile: bool | Backend | None, *job: Any, settled: bool) -> Trainer:
@@ -45,8 +44,7 @@ class CompiledTrainer(Trainer):
     settled: bool = False
 
     def __post_init__(self) -> None:
-        self._loss_fn = partial(batch_loss, self.model, self.loss)
-        self._step = self._new_step(self._loss_fn)
+        self._step = self._new_step(self.batch_loss)
         self._repeaters: dict[int, Any] = {}  # by the size of the batch
         self._latest: Any = None  # the program that took the latest step, if one did
 
@@ -66,7 +64,7 @@ class CompiledTrainer(Trainer):
         """Update the weights from one batch, unless its loss is not finite. Return that loss."""
         self._latest = None
         if not self._compiles(len(rows)):
-            return self.eager_step(rows)
+            return super().step(rows)
         x, y = self.batch(rows)
         loss = self._step.advance((constant(x), y), {})
         self.failed_loss = self._step.failed_loss
@@ -112,14 +110,14 @@ class CompiledTrainer(Trainer):
 
     def _new_repeater(self, example: Array) -> Any:
         schedules = [self.schedule] if self.schedule and self.schedule.per_batch else []
-        if not (self.inputs.packed and self.targets.packed) or self.transform or self.inspecting:
+        if not (self.inputs.packed and self.targets.packed) or self.transform:
             return None
         if not isinstance(self.model, Module) or not is_pure(
             self.model, self.loss, self.optimizer, *schedules
         ):
             return None
         x, y = constant(self.inputs.values), constant(self.targets.values)
-        step = self._new_step(lambda rows: self._loss_fn(x[rows], y[rows]))
+        step = self._new_step(lambda rows: self.batch_loss(x[rows], y[rows]))
         state = self.model.state_tensors().values()
         buffers = {b: value_of(b).copy() for b in state if isinstance(b, Buffer)}
         repeater = step.repeater(example)

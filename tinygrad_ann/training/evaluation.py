@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import constant, value_of
-from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Operand
-from tinygrad_ann.nn.arguments import count
+from tinygrad_ann.nn.arguments import as_operand, count
+from tinygrad_ann.nn.columns import require_known_columns
+from tinygrad_ann.nn.losses.meaning import CLASS_SCORES, LossCall, watched
 from tinygrad_ann.nn.modes import Model, evaluation_mode
-from tinygrad_ann.ops.activations import logits_of
+from tinygrad_ann.training.averaging import Averaging
 from tinygrad_ann.training.blas_threads import suitable_threads
+from tinygrad_ann.training.grading import Grader, NotClasses
 from tinygrad_ann.training.interrupts import held_interrupts
 from tinygrad_ann.training.samples import Samples, as_samples, labelled
 
 Loss: TypeAlias = Callable[[Any, Any], Any]
-
-_CLASSIFYING = ("cross_entropy", "binary_cross_entropy", "hinge")  # how the names of losses begin
-_REARRANGING = ("reshape", "transpose", "getitem", "astype")
 
 
 def predict(model: Model, x: Any, batch_size: int = 256) -> Array:
@@ -32,6 +32,7 @@ def predict(model: Model, x: Any, batch_size: int = 256) -> Array:
     memory does not grow with the number of rows.
     """
     inputs = as_samples(x, "x")
+    require_known_columns(model, x=inputs)
     start = 0
     with _evaluating(model, batch_size) as check_interrupt:
         for block in inputs.blocks(batch_size):
@@ -44,78 +45,31 @@ def predict(model: Model, x: Any, batch_size: int = 256) -> Array:
     return outputs
 
 
-def accuracy(model: Model, x: Any, y: Any, batch_size: int = 256) -> float:
-    """The fraction of the labels `y` that the model gets right.
+def accuracy(
+    model: Model,
+    x: Any,
+    y: Any,
+    batch_size: int = 256,
+    *,
+    threshold: float | None = None,
+    ignore_index: int | None = None,
+) -> float:
+    """The fraction of the labels `y` that the model gets right, apart from any `ignore_index`.
 
     The predicted class is the largest output on the last axis, and `y` holds class numbers or
-    one-hot rows. A single output is cut at 0.5 after a sigmoid, and otherwise at 0; so is each
-    output if the rows of `y` hold several yes-or-no labels.
+    one-hot rows. A single output says yes above `threshold`, and so does each output if the rows of
+    `y` hold several yes-or-no labels. By default that is 0.5 for probabilities and 0 for logits.
     """
     inputs, targets = labelled(x, y)
-    right = 0.0
+    require_known_columns(model, x=inputs, y=targets)
+    if threshold is not None and not math.isfinite(threshold):
+        raise ValueError(f"threshold must be a finite number, not {threshold}.")
+    grader = Grader()
     with _evaluating(model, batch_size) as check_interrupt:
-        grade = Grader(model, inputs, targets)
         for block, labels in zip(inputs.blocks(batch_size), targets.blocks(batch_size)):
             check_interrupt()
-            right += grade(_output(model, block), labels)
-    return right / len(inputs)
-
-
-def decision_cut(model: Model, batch: Array) -> float:
-    """The value above which an output means yes: 0.5 after a sigmoid, and otherwise 0."""
-    with evaluation_mode(model), using(recording=True):
-        output = _output(model, batch)
-    while isinstance(output, Tensor) and output.op and output.op.name in _REARRANGING:
-        output = output.inputs[0]
-    source = logits_of(output)
-    return 0.5 if source is not None and source[0] == "sigmoid" else 0.0
-
-
-class Grader:
-    """Counts the samples in a batch that are classified rightly. Make it in evaluation mode."""
-
-    def __init__(self, model: Model, inputs: Samples, targets: Samples) -> None:
-        first = next(inputs.blocks(1))
-        output, self.cut = _output(model, first), decision_cut(model, first)
-        shape, wanted = output.shape[1:], targets.shape[1:]
-        self.classes = shape[-1] if shape else 1
-        same = _squeezed(shape) == _squeezed(wanted)
-        self.numbered = self.classes > 1 and _squeezed(shape[:-1]) == _squeezed(wanted)
-        self.one_hot = same and self.classes > 1 and all(map(_sums_to_one, targets.blocks()))
-        if not (same or self.numbered):
-            raise ValueError(
-                f"The model's outputs have shape {(len(inputs), *shape)}, but y has shape "
-                f"{targets.shape}. Give one class number for each row of outputs."
-            )
-        for labels in targets.blocks():
-            self._check(labels)
-
-    def _check(self, labels: Array) -> None:
-        if self.numbered:
-            wrong = (labels < 0) | (labels >= self.classes) | (labels != labels.astype(int))
-            allowed = f"the whole numbers 0 to {self.classes - 1}"
-        else:
-            wrong = ((labels < 0) | (labels > 1)) & (labels != -1)
-            if self.classes > 1 and not self.one_hot:  # such as the grey pixels of an autoencoder
-                wrong |= labels != labels.astype(int)
-            allowed = "0 and 1, or −1 and 1"
-        if wrong.any():
-            raise ValueError(
-                f"y holds {labels[wrong][0]}, but this model's labels are {allowed}. Accuracy "
-                "is for classifiers: judge other models by their loss."
-            )
-
-    def __call__(self, output: Operand, labels: Array) -> float:
-        scores = value_of(output)
-        if self.numbered or self.one_hot:
-            chosen = scores.argmax(-1)
-            truth = labels.argmax(-1) if self.one_hot else labels
-            right = (chosen == truth.reshape(chosen.shape)) & ~np.isnan(scores).any(-1)
-        else:
-            right = np.where(
-                labels.reshape(scores.shape) > 0.5, scores > self.cut, scores <= self.cut
-            )
-        return int(np.count_nonzero(right)) / int(right.size // len(right))
+            grader.add(value_of(_output(model, block)), labels, ignore_index)
+    return grader.accuracy(threshold)
 
 
 class Validator:
@@ -127,25 +81,52 @@ class Validator:
         self.model, self.loss = model, loss
         self.batch_size = 4 * batch_size  # with no graph to keep, there is room for more rows
         self.inputs, self.targets = held_out
-        self.grade: Grader | None = None
         # A trial on a few rows shows a wrong shape now, instead of after an epoch.
         with _evaluating(model, batch_size):
-            labels = next(self.targets.blocks(2))
-            output = model(constant(next(self.inputs.blocks(2))))  # a tuple, if the loss takes one
-            loss(output, labels)
-            if hasattr(output, "shape") and _classifies(loss, output, labels):
-                with suppress(ValueError):  # y holds something other than classes after all
-                    self.grade = Grader(model, self.inputs, self.targets)
+            loss(model(constant(next(self.inputs.blocks(2)))), next(self.targets.blocks(2)))
 
     def __call__(self) -> tuple[float, float | None]:
-        size, total, right = self.batch_size, 0.0, 0.0
+        size, losses, divisors = self.batch_size, [], []
+        grader: Grader | None = Grader()
         with _evaluating(self.model, size) as check_interrupt:
             for x, y in zip(self.inputs.blocks(size), self.targets.blocks(size)):
-                output = self.model(constant(x))
-                total += float(self.loss(output, y)) * len(x)
-                right += self.grade(output, y) if self.grade else 0
+                output = self.model(constant(x))  # a tuple, if the loss takes one
+                result, calls = watched(self.loss, output, y)
+                averaging = Averaging.of(result, calls)
+                losses.append(float(result))
+                divisor = averaging.divisor
+                divisors.append(divisor(_array(calls[0].target)) if divisor else len(x))
+                graded = _graded(calls, output, y)
+                try:
+                    if grader is None or graded is None:
+                        raise NotClasses
+                    grader.add(_array(graded.prediction), _array(graded.target), graded.ignored)
+                except NotClasses:
+                    grader = None
                 check_interrupt()
-        return total / len(self.inputs), right / len(self.inputs) if self.grade else None
+        right = grader.accuracy(graded.meaning.cut) if grader and graded else None
+        return averaging.whole(losses, divisors), right
+
+
+def _graded(calls: list[LossCall], output: Any, labels: Array) -> LossCall | None:
+    """What to grade: the inputs of the one classifying loss, or else class scores and numbers."""
+    classifying = [call for call in calls if call.meaning.classifies]
+    if len(classifying) == 1:
+        return classifying[0]
+    shape = getattr(output, "shape", ())
+    if (
+        len(shape) > 1
+        and shape[-1] > 1
+        and labels.shape == shape[:-1]
+        and labels.dtype.kind in "iu"
+    ):
+        ignored = classifying[0].ignored if classifying else None
+        return LossCall(CLASS_SCORES, output, labels, "mean", None, ignored)
+    return None
+
+
+def _array(x: Operand) -> Array:
+    return np.asarray(value_of(as_operand(x)))
 
 
 @contextmanager
@@ -173,19 +154,3 @@ def _output(model: Model, block: Array) -> Operand:
             error.add_note("Each element of x was taken as a sample. For one sample, pass [x].")
         raise
     return output
-
-
-def _classifies(loss: Loss, output: Operand, labels: Array) -> bool:
-    function = getattr(loss, "func", loss)  # the one inside a functools.partial
-    if getattr(function, "__name__", "").startswith(_CLASSIFYING):
-        return True
-    has_class_axis = output.ndim > 1 and output.shape[-1] > 1 and labels.shape == output.shape[:-1]
-    return bool(has_class_axis and labels.dtype.kind in "iu")
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [length for length in shape if length != 1]
-
-
-def _sums_to_one(rows: Array) -> bool:
-    return bool(np.allclose(rows.sum(-1), 1, atol=1e-3) and rows.min() >= 0)

@@ -13,6 +13,7 @@ from tinygrad_ann.data.batching import DEFAULT_BATCH_SIZE
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.nn import Module
 from tinygrad_ann.nn.arguments import count
+from tinygrad_ann.nn.columns import learn_columns
 from tinygrad_ann.nn.modes import Model, training_mode
 from tinygrad_ann.optim import Adam, Optimizer, Schedule
 from tinygrad_ann.training.archive import FilePath
@@ -75,6 +76,7 @@ def fit(
         batch_size = len(inputs) if optimizer.reevaluates else DEFAULT_BATCH_SIZE
     batch_size = min(count("batch_size", batch_size), len(inputs))
     _check_early_stopping(model, validation, patience, min_delta)
+    learn_columns(model, x=inputs, y=targets)
     if shuffle:
         inputs.ready_for_shuffling()
     job = (model, loss, optimizer, inputs, targets, batch_size, shuffle, schedule, transform)

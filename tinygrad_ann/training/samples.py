@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.values import Array, as_array
+from tinygrad_ann.nn.columns import require_columns
 
 _BLOCK_ELEMENTS = 2**17  # small enough to stay in the processor's cache
 _WORTH_COPYING = 2**28  # bytes
@@ -50,12 +51,8 @@ class Samples:
 
     def require_columns_of(self, other: Samples) -> None:
         """Refuse a table that a model trained on `other` would misread, as it goes by position."""
-        for own, wanted in zip(self.columns or (), other.columns or ()):
-            if own != wanted:
-                raise ValueError(
-                    f"{self.name} has the column {own!r} where {other.name} has {wanted!r}. Give "
-                    f"both the same columns in the same order: held_out[{other.name}.columns]."
-                )
+        wanted = None if other.columns is None else list(map(str, other.columns))
+        require_columns(self, wanted, self.name, other.name)
 
     def take(self, rows: Array) -> Array:
         """A new array that holds these rows."""

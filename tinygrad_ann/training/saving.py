@@ -38,10 +38,10 @@ def load(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> N
 
 def snapshot(model: Module, optimizer: Optimizer | None) -> Archive:
     """The sections of an archive that describe a model and its optimiser."""
+    saved: Archive = {"model": model.state_dict(), "columns": model.fitted_columns}
     if optimizer is None:
-        return {"model": model.state_dict()}
-    return {
-        "model": model.state_dict(),
+        return saved
+    return saved | {
         "optimizer": optimizer.state_dict(),
         "optimized": {"parameters": _optimized(model, optimizer)},
         "outside": {key: tensor.numpy() for key, tensor in _outside(model, optimizer).items()},
@@ -54,6 +54,7 @@ def restore(saved: Archive, model: Module, optimizer: Optimizer | None) -> None:
         _check_optimizer(saved, model, optimizer)
     with held_interrupts():
         model.load_state_dict(saved["model"])  # the last check, and the first change
+        model.fitted_columns = saved.get("columns", {})
         if optimizer is not None:
             optimizer.load_state_dict(saved["optimizer"])
             for position, tensor in _outside(model, optimizer).items():

@@ -12,13 +12,17 @@ import numpy as np
 
 from tinygrad_ann.analysis.diagnosis import diagnose
 from tinygrad_ann.engine.primitive import constant, value_of
+from tinygrad_ann.engine.purity import is_pure
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
 from tinygrad_ann.nn import Module
+from tinygrad_ann.nn.arguments import as_operand
+from tinygrad_ann.nn.losses.meaning import LossCall, watched
 from tinygrad_ann.nn.modes import Model, modules_of
 from tinygrad_ann.nn.normalization import BatchNorm
 from tinygrad_ann.optim import Optimizer, Schedule
+from tinygrad_ann.training.averaging import Averaging
 from tinygrad_ann.training.evaluation import Loss
 from tinygrad_ann.training.history import History
 from tinygrad_ann.training.samples import Samples
@@ -26,24 +30,12 @@ from tinygrad_ann.training.samples import Samples
 Transform: TypeAlias = Callable[[Array, Array, "np.random.Generator"], tuple[Any, Any]]
 
 
-def batch_loss(model: Model, loss_fn: Loss, x: Tensor, y: Any) -> Tensor:
-    """The loss on one batch, with its graph."""
-    loss = loss_fn(model(x), y)
-    if not isinstance(loss, Tensor):
-        raise TypeError(
-            f"The loss must return a Tensor, not a {type(loss).__name__}: compute it from the "
-            "prediction with Tensor operations, without .item() or .numpy()."
-        )
-    if loss.size != 1:
-        raise ValueError(
-            f"The loss must return one number, not shape {loss.shape}: end it with .mean()."
-        )
-    return loss
-
-
-def _is_built_in(loss: Loss) -> bool:
-    function = getattr(loss, "func", loss)  # the one inside a functools.partial
-    return str(getattr(function, "__module__", "")).startswith("tinygrad_ann.")
+def _may_broadcast(output: Any, y: Any, loss: Tensor, calls: list[LossCall]) -> bool:
+    """Whether the loss is worth a look, which costs a compiled run one eager step."""
+    if any(call.result is loss for call in calls):
+        return False
+    shape = getattr(output, "shape", (1,))
+    return (1,) in (shape[-1:], y.shape[-1:]) or not (calls or shape == y.shape)
 
 
 def _refuse_broadcast(loss: Tensor) -> None:
@@ -74,6 +66,8 @@ class Trainer:
     failed_loss: Tensor | None = None  # a loss that was not finite, kept for its graph
     inspecting: bool = False  # whether the next step looks for a mistake in the loss's graph
     ran: tuple[str, str] = ("eager", "compile=False")  # what ran the latest epoch, and why
+    averaging: Averaging = Averaging()  # noqa: RUF009 (how the latest batch's loss was reduced)
+    divisor: float | None = None  # and what its mean was divided by, if that is known
 
     @cached_property
     def batch_sizes(self) -> Array:
@@ -98,7 +92,8 @@ class Trainer:
         for tensor in self._tensors:
             if not value_of(tensor).flags.c_contiguous:
                 tensor.data = tensor.numpy()
-        self.inspecting = epochs_done == 0 and not _is_built_in(self.loss)
+        self.inspecting = epochs_done == 0 and not is_pure(self.loss)
+        self._divisors: dict[int, float | None] = {}  # by the first row of their batch
         rows = len(self.inputs)
         order = generator().permutation(rows) if self.shuffle else np.arange(rows)
         # An overflow that matters ends in a loss that is not finite, which gets a fuller report.
@@ -108,9 +103,18 @@ class Trainer:
             raise self._divergence(epochs_done, losses)
         if self.schedule is not None and not self.schedule.per_batch:
             self.schedule.step()
-        history.loss.append(float((self.batch_sizes / rows) @ losses))
+        history.loss.append(self.averaging.whole(losses, self._divisors_for(order)))
         history.backend.append(self.ran[0])
         history.reason.append(self.ran[1])
+
+    def _divisors_for(self, order: Array) -> Array:
+        """What each batch's mean was divided by. Compiled code does not say."""
+        if (divisor := self.averaging.divisor) is None:
+            return self.batch_sizes
+        batches = np.split(order, self.batch_sizes.cumsum()[:-1])
+        noted = [self._divisors.get(rows[0]) for rows in batches]
+        pairs = zip(noted, batches)
+        return np.array([divisor(self.targets.take(rows)) if n is None else n for n, rows in pairs])
 
     def run_epoch(self, order: Array, after_batches: Callable[[int], None]) -> list[float]:
         """Train on the rows in `order`. Return each batch's loss, up to the first non-finite."""
@@ -122,8 +126,10 @@ class Trainer:
         """Take one step after another, on batches of these `sizes`."""
         losses, start = [], 0
         for size in sizes.tolist():
-            step = self.eager_step if self.inspecting else self.step
-            losses.append(step(order[start : start + size]))
+            self.divisor = None
+            losses.append(self.step(order[start : start + size]))
+            if self.divisor is not None:
+                self._divisors[order[start]] = self.divisor
             start += size
             if not math.isfinite(losses[-1]):
                 break
@@ -146,22 +152,34 @@ class Trainer:
 
     def step(self, rows: Array) -> float:
         """Update the weights from one batch, unless its loss is not finite. Return that loss."""
-        return self.eager_step(rows)
-
-    def eager_step(self, rows: Array) -> float:
-        """A step that records its graph, as a compiled one does not."""
         x, y = self.batch(rows)
-        loss = self.optimizer.descend(lambda: self._recorded_loss(x, y), only_if_finite=True)
+        loss = self.optimizer.descend(lambda: self.batch_loss(constant(x), y), only_if_finite=True)
         value: float = loss.item()
         if not math.isfinite(value):
             self.failed_loss = loss
         return value
 
-    def _recorded_loss(self, x: Array, y: Array) -> Tensor:
-        loss = batch_loss(self.model, self.loss, constant(x), y)
+    def batch_loss(self, x: Tensor, y: Any) -> Tensor:
+        """The loss on one batch, with its graph."""
+        output = self.model(x)
+        loss, calls = watched(self.loss, output, y)
+        if not isinstance(loss, Tensor):
+            raise TypeError(
+                f"The loss must return a Tensor, not a {type(loss).__name__}: compute it from the "
+                "prediction with Tensor operations, without .item() or .numpy()."
+            )
+        if loss.size != 1:
+            raise ValueError(
+                f"The loss must return one number, not shape {loss.shape}: end it with .mean()."
+            )
+        self.averaging = Averaging.of(loss, calls)
+        # In compiled code that takes its own batches, y is a Tensor with no values yet.
+        if self.averaging.divisor is not None and not isinstance(y, Tensor):
+            self.divisor = self.averaging.divisor(value_of(as_operand(calls[0].target)))
         if self.inspecting and loss.requires_grad:
             self.inspecting = False
-            _refuse_broadcast(loss)
+            if _may_broadcast(output, y, loss, calls):
+                _refuse_broadcast(loss)
         return loss
 
     def refuse_broken_weights(self, epochs_done: int) -> None:

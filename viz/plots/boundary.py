@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_ann import predict
 from tinygrad_ann.analysis.networks.dense import read_network
 from tinygrad_ann.engine.values import Array
-from tinygrad_ann.training.evaluation import decision_cut
+from tinygrad_ann.training.grading import decision_cut
 from viz import theme
 from viz.plots.canvas import literal, numbers, panels, series
 
@@ -96,11 +96,10 @@ def _scores(
 
 
 def _cut(model: Any, points: Array, labels: Array | None) -> float:
-    if labels is not None and set(labels.tolist()) == {0, 1}:
-        errors = predict(model, points).ravel() - labels
-        if np.mean(errors**2) < 0.2:  # trained to give the labels themselves, not logits
-            return 0.5
-    return decision_cut(model, points[:1])
+    classes = [] if labels is None else np.unique(labels)
+    signs = len(classes) == 2 and classes.tolist() == [-1, 1]
+    known = labels if signs else labels == classes[1] if len(classes) == 2 else None
+    return decision_cut(predict(model, points), known)
 
 
 def _neuron_lines(ax: Axes, model: Any, low: Array, high: Array) -> None:

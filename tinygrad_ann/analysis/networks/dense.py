@@ -27,7 +27,7 @@ from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import is_tensor, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
-from tinygrad_ann.nn.overview import restored
+from tinygrad_ann.nn.modes import restored
 
 Model = Callable[..., Any]
 _CLASS_NAMES = {name.lower(): name for name in nn.__all__}

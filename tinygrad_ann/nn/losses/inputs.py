@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import Operation, Refusal, is_tensor, primitive
 from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.nn import arguments
@@ -38,6 +39,13 @@ def as_prediction(loss: str, prediction: Operand, reduction: Reduction) -> Opera
     if 0 in prediction.shape and reduction == "mean":
         raise ValueError(f"{loss} cannot average an empty prediction, of shape {prediction.shape}.")
     return prediction if prediction.dtype.kind == "f" else astype(prediction, np.float64)
+
+
+def reduced(losses: Operand, reduction: Reduction) -> Operand:
+    """The samples' losses, averaged, summed or as they are."""
+    if reduction == "none" or not losses.shape:
+        return losses
+    return ops.mean(losses) if reduction == "mean" else ops.sum(losses)
 
 
 def lines_up(a: Shape, b: Shape) -> bool:
@@ -105,15 +113,19 @@ def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None =
     return labels
 
 
-def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
+def _labels_quick(target: Value, classes: int, ignored: int | None) -> Value:
     if faster_numpy.is_between(target, -1, classes) and target.dtype.kind != "f":
         return target.astype(np.int32)
+    return _labels_forward(target, classes, ignored)
+
+
+def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
     wrong = (target < 0) | (target >= classes)
     if target.dtype.kind == "f":
         wrong |= target != np.floor(target)
     if ignored is not None:
         wrong &= target != ignored
-    _refuse(
+    refuse(
         wrong,
         target,
         "The label {0} is not one of the prediction's {1} classes. Labels are whole numbers from "
@@ -124,24 +136,14 @@ def _labels_forward(target: Value, classes: int, ignored: int | None) -> Value:
     return target.astype(np.int32)
 
 
-def _refuse(wrong: Value, x: Value, message: str, *details: int) -> None:
+def refuse(wrong: Value, x: Value, message: str, *details: int) -> None:
     """Raise `message`, filled in with the first wrong element of `x`, if there is one."""
     if np.logical_or.reduce(wrong, None):
         raise Refusal(message.format(np.asarray(x)[wrong][0], *details))
 
 
-def _probabilities_forward(p: Value) -> Value:
-    _refuse(
-        np.less(p, 0) | np.greater(p, 1),
-        p,
-        "binary_cross_entropy needs predicted probabilities, between 0 and 1, but one is {}. "
-        "End the model with a sigmoid, or use binary_cross_entropy_with_logits.",
-    )
-    return p
-
-
 def _targets_forward(t: Value) -> Value:
-    _refuse(
+    refuse(
         np.less(t, 0) | np.greater(t, 1),
         t,
         "Yes-or-no targets must lie between 0 and 1, but one is {}. Write no as 0 and yes as 1, "
@@ -150,13 +152,14 @@ def _targets_forward(t: Value) -> Value:
     return t
 
 
-def _distribution_forward(x: Value) -> Value:
+def require_distribution(x: Value, what: str = "A target of the prediction's shape") -> Value:
+    """`x`, if each of its rows holds probabilities."""
     totals = np.add.reduce(x, -1)
     wrong = (np.abs(totals - 1) > 0.05) | np.any(x < 0, -1)  # leaves room for rounded figures
     if wrong.any():
         row = np.array2string(x[wrong][0], threshold=10)
         raise Refusal(
-            f"A target of the prediction's shape, {x.shape}, must hold probabilities that sum to 1 "
+            f"{what}, {x.shape}, must hold probabilities that sum to 1 "
             f"along the last axis, but one row is {row}. Divide each row by its sum, or use "
             "binary_cross_entropy_with_logits if each output answers a yes-or-no question."
         )
@@ -164,7 +167,7 @@ def _distribution_forward(x: Value) -> Value:
 
 
 def _signs_forward(t: Value) -> Value:
-    _refuse(
+    refuse(
         (np.abs(t) != 1) & (t != 0),
         t,
         "With one score for each target, hinge_loss needs targets of 1 and -1 (or 0), but one is "
@@ -174,18 +177,17 @@ def _signs_forward(t: Value) -> Value:
 
 
 def _weights_forward(w: Value) -> Value:
-    _refuse(~np.isfinite(w) | (w < 0), w, "Weights must be finite and at least 0, but one is {}.")
+    refuse(~np.isfinite(w) | (w < 0), w, "Weights must be finite and at least 0, but one is {}.")
     return w
 
 
 def _check(name: str, forward: Callable[[Value], Value]) -> Operation:
     """An operation that hands its input on, unless `forward` objects."""
-    return primitive(name, forward, lambda g, y, x: g)
+    return primitive(name, forward, lambda g, y, x: g, passes_on=True)
 
 
-check_probabilities: Operation = _check("check_probabilities", _probabilities_forward)
 check_targets: Operation = _check("check_targets", _targets_forward)
-check_distribution: Operation = _check("check_distribution", _distribution_forward)
+check_distribution: Operation = _check("check_distribution", require_distribution)
 _check_weights: Operation = _check("check_weights", _weights_forward)
-_check_labels: Operation = primitive("check_labels", _labels_forward, None)
+_check_labels: Operation = primitive("check_labels", _labels_forward, None, quick=_labels_quick)
 as_signs: Operation = primitive("signs", _signs_forward, None)
