@@ -52,7 +52,10 @@ def test_softmax_twice():
 
 def test_a_softmax_written_by_hand_and_then_the_one_in_the_loss():
     powers = tg.exp(nn.Linear(2, 3)(X))
-    found("double_softmax", nn.cross_entropy(powers / powers.sum(1, keepdims=True), Y))
+    found(
+        "double_softmax",
+        nn.cross_entropy(powers / powers.sum(1, keepdims=True), Y, from_logits=True),
+    )
 
 
 def test_sigmoid_twice():

@@ -109,7 +109,7 @@ def test_each_figure_is_that_of_the_whole_set(loss, y, reduction):
         right = (z.argmax(-1) == labels)[labels != -100]
     for size, shuffle in (1, False), (3, False), (5, True), (26, True):
         history = still(model, X, y, loss, batch_size=size, shuffle=shuffle)
-        assert history.loss + history.val_loss == pytest.approx([loss(z, y)] * 2)
+        assert history.loss + history.val_loss == pytest.approx([loss(z, y).item()] * 2)
         regression = any(loss.func is each for each, _ in CASES[:2]) or "delta" in loss.keywords
         assert history.val_accuracy == ([] if regression else [right.mean()])
 

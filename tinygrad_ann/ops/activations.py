@@ -21,7 +21,7 @@ from tinygrad_ann.ops.faster_numpy import (
 from tinygrad_ann.ops.gaussian import normal_cdf
 from tinygrad_ann.ops.logits import remember
 from tinygrad_ann.ops.pytorch_hints import explains_keywords
-from tinygrad_ann.ops.reductions import Axis, add_up, aligned, axes_of, floating
+from tinygrad_ann.ops.reductions import Axis, add_up, aligned, floating
 
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and 1/∞ is the right answer
@@ -192,7 +192,7 @@ _finite: Operation = primitive(
 @explains_keywords
 def softmax(x: Operand, axis: Axis = -1) -> Operand:
     """Probabilities in proportion to eˣ, along `axis`. An element at −∞ gets exactly 0."""
-    return remember(_softmax(x, axis=axis), x, axes_of(x, axis))
+    return remember(_softmax(x, axis=axis), x, axis=axis)
 
 
 @explains_keywords

@@ -8,6 +8,7 @@ from weakref import ref
 
 from tinygrad_ann.engine.primitive import is_tensor
 from tinygrad_ann.engine.values import Operand, Shape
+from tinygrad_ann.ops.reductions import Axis, axes_of
 
 
 class Logits(NamedTuple):
@@ -18,19 +19,23 @@ class Logits(NamedTuple):
 
 
 # By the id of the probabilities, for as long as those live. Under `no_grad` no graph could tell.
-_known: dict[int, tuple[Operand, Shape | None, Any]] = {}
+_known: dict[int, tuple[Operand, dict[str, Axis], Any]] = {}
 
 
-def remember(probabilities: Operand, z: Operand, axes: Shape | None = None) -> Operand:
+def remember(probabilities: Operand, z: Operand, **options: Axis) -> Operand:
     """Note where `probabilities` came from, and return them."""
     if is_tensor(probabilities):
         key = id(probabilities)
         forget = ref(probabilities, partial(_known.pop, key))
-        _known[key] = z if probabilities.requires_grad else z.detach(), axes, forget
+        _known[key] = z if probabilities.requires_grad else z.detach(), options, forget
     return probabilities
 
 
 def logits_of(probabilities: Operand) -> Logits | None:
     """The logits, if `probabilities` came straight from a softmax or a sigmoid."""
-    entry = _known.get(id(probabilities))
-    return None if entry is None else Logits(*entry[:2])
+    if id(probabilities) not in _known:
+        return None
+    z, options, _ = _known[id(probabilities)]
+    if not options:
+        return Logits(z, None)
+    return Logits(z, axes_of(z, options["axis"]) if z.shape else ())

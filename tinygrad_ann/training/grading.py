@@ -28,19 +28,24 @@ def decision_cut(outputs: Array, labels: Array | None = None) -> float:
     as_given, as_logits = (np.mean((p - yes) ** 2) for p in (outputs, ops.sigmoid(outputs)))
     cut = 0.5 if as_given < as_logits and labels.min() >= 0 else 0.0
     if yes.any() and not yes.all():
-        middle = (np.median(outputs[yes]) + np.median(outputs[~yes])) / 2
-        at_cut, at_middle = (_balanced_accuracy(outputs > each, yes) for each in (cut, middle))
-        if abs(middle) > 1 and at_middle >= 0.9 and at_cut < 0.75:
-            raise ValueError(
-                f"These outputs tell the two classes apart at about {middle:.3g}, so they are "
-                "neither logits, which are cut at 0, nor probabilities, which are cut at 0.5. Say "
-                "where to cut them, with threshold=."
-            )
+        _require_near_cut(outputs, yes, cut)
     return cut
 
 
-def _balanced_accuracy(answers: Array, yes: Array) -> float:
-    return float(answers[yes].mean() + 1 - answers[~yes].mean()) / 2
+def _require_near_cut(outputs: Array, yes: Array, cut: float) -> None:
+    """Raise if the outputs tell the classes apart well, but only far from `cut`."""
+    # A cut's score is the share of noes below it, less the share of yeses: 1 is perfect.
+    votes = np.where(yes, -1 / yes.sum(), 1 / (~yes).sum())
+    if votes[outputs <= cut].sum() < 0.5:
+        levels, positions = np.unique(outputs, return_inverse=True)
+        scores = np.bincount(positions, votes).cumsum()
+        best = levels[scores.argmax() :][:2].mean()
+        if scores.max() >= 0.8 and abs(best) > 1:
+            raise ValueError(
+                f"These outputs tell the two classes apart at about {best:.3g}, so they are "
+                "neither logits, which are cut at 0, nor probabilities, which are cut at 0.5. Say "
+                "where to cut them, with threshold=."
+            )
 
 
 class Grader:
