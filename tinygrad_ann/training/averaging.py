@@ -15,6 +15,7 @@ class Averaging(NamedTuple):
     """How a loss reduces a batch: to a sum, to a mean with a `divisor`, or to a plain mean."""
 
     sums: bool = False
+    alone: bool = False  # whether it is one of the library's losses, with nothing added
     divisor: Divisor | None = None
 
     @classmethod
@@ -23,12 +24,13 @@ class Averaging(NamedTuple):
         if len(calls) != 1:
             return cls()
         (call,) = calls
-        if call.reduction == "mean":
-            return cls(divisor=call.divisor)
-        return cls(sums=call.result is result)
+        alone = call.result is result
+        return cls(False, alone, call.divisor) if call.reduction == "mean" else cls(alone, alone)
 
     def whole(self, losses: Sequence[float], divisors: Sequence[float] | Array) -> float:
         """The loss of all the batches together, given what each one's mean was divided by."""
         if self.sums:
             return float(np.sum(losses))
-        return float(np.divide(divisors, np.sum(divisors) or 1) @ np.array(losses))
+        # In place of 0, a loss divides by 1.
+        used = np.where(divisors, divisors, 1) if self.alone else divisors
+        return float(np.divide(used, np.sum(divisors) or 1) @ np.array(losses))

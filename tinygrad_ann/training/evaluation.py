@@ -113,7 +113,7 @@ def _graded(calls: list[LossCall], output: Any, labels: Array) -> LossCall | Non
     classifying = [call for call in calls if call.meaning.classifies]
     if len(classifying) == 1:
         return classifying[0]
-    shape = getattr(output, "shape", ())
+    shape: tuple[int, ...] = getattr(output, "shape", ())
     if (
         len(shape) > 1
         and shape[-1] > 1

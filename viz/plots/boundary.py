@@ -96,8 +96,8 @@ def _scores(
 
 
 def _cut(model: Any, points: Array, labels: Array | None) -> float:
-    classes = [] if labels is None else np.unique(labels)
-    signs = len(classes) == 2 and classes.tolist() == [-1, 1]
+    classes = [] if labels is None else np.unique(labels).tolist()
+    signs = classes == [-1, 1]
     known = labels if signs else labels == classes[1] if len(classes) == 2 else None
     return decision_cut(predict(model, points), known)
 

@@ -95,7 +95,7 @@ def squashed_twice(evidence: Evidence) -> Iterator[Finding]:
             totals = node._seen[0].sum(node._options.get("axis", -1))
             twice = np.allclose(totals, 1, atol=1e-3)
         else:
-            squashes = ("sigmoid", "binary_cross_entropy", "binary_cross_entropy_with_logits")
+            squashes = ("sigmoid", "binary_cross_entropy_with_logits")
             twice = function == "sigmoid" and name in squashes
         if twice:
             problem = (

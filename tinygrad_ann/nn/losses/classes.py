@@ -156,7 +156,7 @@ def _counting(
     def divisor(labels: Array) -> float:
         counted = labels[labels != ignore_index].astype(int)
         if weight is None:
-            return counted.size
+            return len(counted)
         return float(value_of(as_operand(weight))[counted].sum())
 
     return ignore_index, divisor
