@@ -114,7 +114,7 @@ def test_each_figure_is_that_of_the_whole_set(loss, y, reduction):
         assert history.val_accuracy == ([] if regression else [right.mean()])
 
 
-@pytest.mark.parametrize("compile", ["numpy", True])
+@pytest.mark.parametrize("compile", ["numpy", "native"])
 @pytest.mark.parametrize("loss", [each for each, _ in CASES[-2:]])
 def test_compiled_figures_are_those_of_the_whole_set_too(loss, compile):
     model = nn.Linear(3, 3, dtype=float)
