@@ -54,8 +54,10 @@ def loop_tasks(
         [count if i == split else axis.length for i, axis in enumerate(axes)] for _, count in cuts
     ]
     row = shapes[0][-1]
-    if row >= LONG_ROW and effort < 8 and any(not axes[-1].steps[slot] for slot in effects):
-        lanes *= 2  # several totals hide the time that an addition takes
+    # Two vectors at a time hide the wait for a running total, or along a long formula.
+    waits = effort >= 8 or any(not axes[-1].steps[slot] for slot in effects)
+    if waits and (row >= LONG_ROW or row % (2 * lanes) == 0):
+        lanes *= 2
     lanes = min(lanes, 1 << (row - 1).bit_length())
     # What is left of a long row goes one by one, so that one kernel serves for every length.
     rests = {shape[-1] % lanes for shape in shapes}

@@ -16,7 +16,7 @@ from tinygrad_ann.compiler.native.tasks import WORTH_SHARING, Part, Task, Word, 
 from tinygrad_ann.compiler.native.views import View, new_view
 
 DEPTH = 256  # how much of the shared axis one panel covers
-LARGE = 2**16  # elements in a matrix, beyond which each core should keep to its own part of it
+SECOND_CACHE = 2**19  # bytes
 FIRST_CACHE = 2**15  # bytes
 WORTH_SKIPPING = 2**19  # multiplications, below which looking for zeros is not worth a kernel
 
@@ -27,15 +27,15 @@ def matmul(script: Script, a: View, b: View) -> View:
         raise Unsupported(f"no kernel multiplies {a.dtype}")
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (m, k), n = a.shape[-2:], b.shape[-1]
-    if b.storage.external and b.steps[-1] != 1:  # at each step of a recurrence, say
-        is_first_use = b not in script.factors
-        if script.factors.setdefault(b, b) == b and not is_first_use:
+    is_reused = b in script.factors  # at each step of a recurrence, say
+    if b.storage.external:
+        if script.factors.setdefault(b, b) == b and is_reused and b.steps[-1] != 1:
             script.factors[b] = script.copy(b)
         b = script.factors[b]
     two_axes = (math.prod(stack[:-1]), math.prod(stack[-1:]))
     a, b = (_stacked(script, x.broadcast_to(stack + x.shape[-2:]), two_axes) for x in (a, b))
 
-    axis = _shared_axis(a, b)
+    axis = _shared_axis(a, b, is_reused)
     is_shared = _cycles(script.target, a, b) >= WORTH_SHARING
     sums = len(shares(k, script.target.cores)) if axis == "k" and is_shared else 1
     out = new_view((two_axes[0] * sums, two_axes[1], m, n), a.dtype)
@@ -52,7 +52,7 @@ def _stacked(script: Script, x: View, stack: tuple[int, int]) -> View:
     return x.reshaped(shape) or _stacked(script, script.copy(x), stack)
 
 
-def _shared_axis(a: View, b: View) -> str:
+def _shared_axis(a: View, b: View, is_reused: bool) -> str:
     """The outermost axis of the largest matrix, which each core then has half of in its cache.
 
     For a weight, that is the same half in its product, in its gradient and in its update.
@@ -60,7 +60,8 @@ def _shared_axis(a: View, b: View) -> str:
     (outer, inner, m, k), n = a.shape, b.shape[3]
     if outer * inner > 1:
         return "outer" if outer > 1 else "inner"
-    if k * n > max(m * k, m * n, LARGE):
+    is_with_every_core = is_reused and k * n * b.dtype.itemsize <= SECOND_CACHE
+    if k * n > m * k + m * n and not is_with_every_core:
         return "k" if abs(b.steps[2]) > abs(b.steps[3]) else "n"
     return "k" if k > n and abs(a.steps[3]) > abs(a.steps[2]) else "m"
 

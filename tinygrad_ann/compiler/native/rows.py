@@ -19,7 +19,7 @@ from tinygrad_ann.engine.values import CACHE_LINE, Shape
 from tinygrad_ann.ops.indexing import ARRAY, Key
 
 WIDE = 256  # elements in a row, from which cores share the columns, as the next product will
-AHEAD = 3  # rows picked at random would otherwise arrive from memory one by one
+AHEAD = 4  # rows picked at random would otherwise arrive from memory one by one
 
 
 def getitem(script: Script, inputs: Sequence[Any], key: Key) -> Any:

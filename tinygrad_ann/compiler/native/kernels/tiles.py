@@ -117,6 +117,7 @@ def column_of_tiles(k: Kernel, dtype: DType, rows: int, columns: int) -> None:
         totals = [[k.variable(k.constant(0, dtype, lanes)) for _ in vectors] for _ in lines]
         for t in k.range(depth):
             from_b = [(b + t * b_row + j).load(lanes) for j, _ in vectors]
+            (lines[0] + (t + 16) * a_column).prefetch()  # which pays where a is transposed
             for line, row in zip(lines, totals):
                 _accumulate(row, line[t * a_column], from_b)
         _write(k, [(c + (top + i) * c_row, row) for i, row in enumerate(totals)], columns, start)

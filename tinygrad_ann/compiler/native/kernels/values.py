@@ -187,7 +187,7 @@ class Pointer:
 
     def __add__(self, count: Register | int) -> Pointer:
         index = count if isinstance(count, Register) else f"i64 {count}"
-        code = f"getelementptr inbounds {TYPES[self._stored]}, ptr {self.text}, {index}"
+        code = f"getelementptr {TYPES[self._stored]}, ptr {self.text}, {index}"
         return Pointer(self.kernel, self.kernel.emit(code, WORD).text, self.dtype)
 
     def __getitem__(self, index: Register | int) -> Register:
