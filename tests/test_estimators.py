@@ -276,3 +276,23 @@ def test_a_users_loss_runs_for_every_compiled_batch():
     sizes.clear()
     compiled = Regressor(compile="native", **options).fit(X, NUMBERS).loss_curve_
     np.testing.assert_allclose(compiled, eager)
+
+
+def test_the_weights_can_be_changed_through_coefs_and_intercepts():
+    model = Regressor().fit(X, NUMBERS)
+    model.coefs_[1][:] = 0
+    model.intercepts_[1] = [7]
+    assert (model.predict(X) == 7).all()
+    model.coefs_ = [np.ones_like(each) for each in model.coefs_]
+    model.coefs_[0] *= 2
+    model.intercepts_ = [np.zeros(8), np.zeros(1)]
+    np.testing.assert_allclose(model.predict(X), 8 * np.maximum(2 * X.sum(1), 0))
+    with pytest.raises(ValueError, match="shapes"):
+        model.coefs_ = model.coefs_[:1]
+
+
+@pytest.mark.parametrize("change", [{"activation": "tanh"}, {"hidden_layer_sizes": (3,)}])
+def test_a_warm_start_does_not_ignore_a_new_design(change):
+    model = Regressor(warm_start=True).fit(X, NUMBERS)
+    with pytest.raises(ValueError, match="keep the network"):
+        model.set_params(**change).fit(X, NUMBERS)

@@ -68,13 +68,13 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one(path, setup, batches, s
     with pytest.raises(Killed):
         run(model, optimizer, path, batches, **options)
     if not same_objects:
-        model, optimizer = build(seed=1)
+        model, optimizer = build()
         options = setup(optimizer)
     np.testing.assert_equal(run(model, optimizer, path, **options), expected)
 
-    model, optimizer = build(seed=2)  # a finished run trains no further
-    np.testing.assert_equal(run(model, optimizer, path, 0, **setup(optimizer)), expected)
-    model, _ = build(seed=3)
+    model, optimizer = build()  # a finished run looks at one batch, and trains no further
+    np.testing.assert_equal(run(model, optimizer, path, 1, **setup(optimizer)), expected)
+    model, _ = build()
     tg.load(path, model)
     np.testing.assert_equal(model.state_dict(), expected[0])
 

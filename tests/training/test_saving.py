@@ -159,7 +159,7 @@ def test_a_file_that_is_not_whole_or_not_ours_is_an_error(path, spoil):
 
 def test_other_programs_and_later_releases_are_told_apart(path, monkeypatch):
     safetensors.numpy.save_file({"weight": GRID}, path)
-    with pytest.raises(ValueError, match="load_state_dict"):
+    with pytest.raises(ValueError, match="load_torch_state"):
         tg.load(path, network())
     with monkeypatch.context() as patch:
         patch.setattr(archive, "VERSION", 99)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 
 _private: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
+seeding: dict[str, Any] = {"seed": None, "count": 0}  # the latest `manual_seed`, for checkpoints
 
 
 @cache
@@ -56,3 +58,4 @@ def draw_keys(count: int) -> Array:
 def manual_seed(seed: int) -> None:
     """Seed the library's randomness, so that a run repeats exactly on this machine."""
     generator().bit_generator.state = np.random.PCG64(seed).state
+    seeding.update(seed=None if seed is None else str(seed), count=seeding["count"] + 1)

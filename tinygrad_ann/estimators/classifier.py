@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ class MLPClassifier(ClassifierMixin, Network):  # type: ignore[misc]
     It adds `dropout`, `class_weight` ("balanced" or a dict), any function as `activation`, and
     any `loss(logits, labels)`, which gets one logit per class. After `fit` it also has
     `validation_loss_curve_`, `hidden_activations(X)` and the network itself as `model_`.
-    `compile=True` trains through the compiler, as it does in `tg.fit`.
+    `compile` is as in `tg.fit`.
     """
 
     loss: Any = "log_loss"
@@ -75,7 +76,7 @@ class MLPClassifier(ClassifierMixin, Network):  # type: ignore[misc]
             return self.loss
         if self._multilabel or self.n_outputs_ < len(self.classes_):
             return nn.binary_cross_entropy_with_logits
-        return nn.cross_entropy
+        return partial(nn.cross_entropy, from_logits=True)
 
     def _encoded(self, y: Array) -> Array:
         if self._multilabel:

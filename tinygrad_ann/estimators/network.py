@@ -22,6 +22,7 @@ from tinygrad_ann.compiler.step import Backend
 from tinygrad_ann.engine.mode import no_grad
 from tinygrad_ann.engine.random import using_generator
 from tinygrad_ann.engine.values import Array
+from tinygrad_ann.estimators.coefficients import weights_attribute
 from tinygrad_ann.estimators.objective import penalised, weighted, with_weights
 from tinygrad_ann.nn.modes import training_mode
 from tinygrad_ann.training.history import History
@@ -98,8 +99,8 @@ class Network(BaseEstimator):  # type: ignore[misc]
             held_out = X_val, y_val, self._weights(y_val, None)
         elif self.early_stopping and self.solver != "lbfgs":
             kept, held = self._split(y)
-            held_out = X.values[held], y[held], None if weights is None else weights[held]
-            X, y, weights = X.values[kept], y[kept], None if weights is None else weights[kept]
+            held_out = X.part(held), y[held], None if weights is None else weights[held]
+            X, y, weights = X.part(kept), y[kept], None if weights is None else weights[kept]
 
         self._optimizer: optim.Optimizer | None = self._new_optimizer()
         converged = self._train(X, y, weights, held_out, self.max_iter)
@@ -122,15 +123,8 @@ class Network(BaseEstimator):  # type: ignore[misc]
             outputs.append(training.predict(layer, outputs[-1], _PREDICTION_ROWS))
         return outputs[1:]
 
-    @property
-    def coefs_(self) -> list[Array]:
-        """A copy of each layer's weights, of shape (inputs, neurons)."""
-        return [layer.weight.numpy() for layer in self._layers()]
-
-    @property
-    def intercepts_(self) -> list[Array]:
-        """A copy of each layer's biases."""
-        return [layer.bias.numpy() for layer in self._layers()]
+    coefs_ = weights_attribute("weight", "Each layer's weights, of shape (inputs, neurons).")
+    intercepts_ = weights_attribute("bias", "Each layer's biases.")
 
     def _layers(self) -> list[nn.Layer]:
         return [layer for layer in self.model_.layers if isinstance(layer, nn.Layer)]
@@ -154,9 +148,22 @@ class Network(BaseEstimator):  # type: ignore[misc]
         """Check the settings and the data, and build a new network if `fresh`."""
         self._check_settings()
         X, y = self._checked(X, y, reset=fresh)
+        hidden = np.ravel(self.hidden_layer_sizes).tolist()
+        design = {
+            "hidden_layer_sizes": hidden,
+            "activation": self.activation,
+            "dropout": self.dropout,
+        }
         if not fresh:
+            for name, value in self._design.items():
+                if design[name] != value:
+                    raise ValueError(
+                        f"warm_start and partial_fit keep the network, which has {name}={value!r}. "
+                        f"For {design[name]!r}, start afresh with sklearn.clone(estimator)."
+                    )
             return X, y
-        sizes = [X.shape[1], *np.ravel(self.hidden_layer_sizes).tolist()]
+        self._design: dict[str, Any] = design
+        sizes = [X.shape[1], *hidden]
         dtype = np.float32 if X.values.dtype == np.float32 else np.float64
         activation = self.activation
         if isinstance(activation, str):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_ann.engine.primitive import Operation, primitive
+from tinygrad_ann.engine.primitive import Operation, primitive, primitive_of
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Array, Operand, Shape
 from tinygrad_ann.nn import Layer, Sequential
@@ -59,10 +59,12 @@ def _penalised(
     return _plus_penalty(error, *weights, strength=strength) if model.training else error
 
 
+_SQUARES = primitive_of(sum_of_squares)
 # As one node, this costs half as much as the same sum with nn.l2_penalty.
 _plus_penalty: Operation = primitive(
     "penalised",
-    lambda inputs, strength: inputs[0] + strength * sum(map(sum_of_squares, inputs[1:])),
+    lambda inputs, strength: inputs[0] + strength * sum(map(_SQUARES.forward, inputs[1:])),
     lambda g, y, inputs, i, strength: (2 * strength * g) * inputs[i] if i else g,
     variadic=True,
+    quick=lambda inputs, strength: inputs[0] + strength * sum(map(_SQUARES.quick, inputs[1:])),
 )

@@ -12,14 +12,17 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import metaestimators
 
 from tinygrad_ann import nn, ops
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Array, Operand
 from tinygrad_ann.estimators.network import Network, takes_batches
 
 
+@pure
 def _half_squared_error(output: Operand, target: Operand, reduction: Any = "mean") -> Operand:
     return nn.mse_loss(output, target, reduction) / 2
 
 
+@pure
 def _poisson(log_rate: Operand, count: Operand, reduction: Any = "mean") -> Operand:
     """Half the Poisson deviance. The network's output is the logarithm of its prediction."""
     log_count = ops.log(ops.where(count > 0, count, 1))
@@ -41,8 +44,7 @@ class MLPRegressor(RegressorMixin, Network):  # type: ignore[misc]
 
     It adds `dropout`, any function as `activation`, and as `loss` "absolute_error", "huber" or
     any `loss(prediction, target)`. After `fit` it also has `validation_loss_curve_`,
-    `hidden_activations(X)` and the network itself as `model_`. `compile=True` trains through the
-    compiler, as it does in `tg.fit`.
+    `hidden_activations(X)` and the network itself as `model_`. `compile` is as in `tg.fit`.
     """
 
     loss: Any = "squared_error"

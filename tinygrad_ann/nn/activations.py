@@ -35,6 +35,17 @@ def resolve(activation: Activation) -> Function | None:
     return function
 
 
+def is_rectifier(activation: Function | None) -> bool:
+    """Whether `activation` discards about half of its input, which weights must make up for."""
+    functions = (ops.relu, ops.leaky_relu, ops.elu, ops.gelu, ops.silu, ops.softplus)
+    return isinstance(activation, Rectifier) or activation in functions
+
+
+@pure
+class Rectifier(Module):
+    """An activation that is about x for large x, and about 0 for negative x."""
+
+
 @pure
 class Identity(Module):
     """x itself: a stand-in for a layer that is left out."""
@@ -44,7 +55,7 @@ class Identity(Module):
 
 
 @pure
-class ReLU(Module):
+class ReLU(Rectifier):
     """max(x, 0)."""
 
     def forward(self, x: Operand) -> Operand:
@@ -68,7 +79,7 @@ class Sigmoid(Module):
 
 
 @pure
-class Softplus(Module):
+class Softplus(Rectifier):
     """log(1 + eˣ)."""
 
     def forward(self, x: Operand) -> Operand:
@@ -87,7 +98,7 @@ class RBF(Module):
 
 
 @pure
-class LeakyReLU(Module):
+class LeakyReLU(Rectifier):
     """x where it is positive, and `negative_slope`·x elsewhere."""
 
     def __init__(self, negative_slope: float = 0.01) -> None:
@@ -98,7 +109,7 @@ class LeakyReLU(Module):
 
 
 @pure
-class ELU(Module):
+class ELU(Rectifier):
     """x where it is positive, and α(eˣ − 1) elsewhere."""
 
     def __init__(self, alpha: float = 1.0) -> None:
@@ -109,7 +120,7 @@ class ELU(Module):
 
 
 @pure
-class GELU(Module):
+class GELU(Rectifier):
     """x·Φ(x), where Φ is the standard normal distribution function, or its "tanh" approximation."""
 
     def __init__(self, approximate: str = "none") -> None:
@@ -120,7 +131,7 @@ class GELU(Module):
 
 
 @pure
-class SiLU(Module):
+class SiLU(Rectifier):
     """x·sigmoid(x)."""
 
     def forward(self, x: Operand) -> Operand:

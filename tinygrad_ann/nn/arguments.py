@@ -19,8 +19,10 @@ def count(name: str, value: Any, least: int = 1) -> int:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if float(value) % 1 or float(value) < least:
-        raise ValueError(f"{name} must be at least {least}, and a whole number, not {value}.")
+    if float(value) % 1:
+        raise ValueError(f"{name} must be a whole number, not {value}.")
+    if float(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
     return int(float(value))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_ann import ops
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.random import generator
-from tinygrad_ann.engine.values import Operand, Shape
+from tinygrad_ann.engine.values import Array, Operand, Shape
 from tinygrad_ann.nn.arguments import as_operand, count, fraction, in_dtype, only_batch_first
 from tinygrad_ann.nn.dense import Linear
 from tinygrad_ann.nn.dropout import drop
@@ -53,6 +53,14 @@ class MultiheadAttention(Module):
         for projection in projections:
             if projection.bias is not None:
                 projection.bias.data = 0
+
+    def from_torch(self, state: dict[str, Array]) -> dict[str, Array]:
+        """PyTorch joins the three input projections, or names them as in "q_proj_weight"."""
+        for kind in ("weight", "bias"):
+            if f"in_proj_{kind}" in state:
+                thirds = np.array_split(state.pop(f"in_proj_{kind}"), 3)
+                state |= {f"{which}_proj_{kind}": x for which, x in zip("qkv", thirds)}
+        return {key.replace("_proj_", "_proj."): x for key, x in state.items()}
 
     def forward(
         self,

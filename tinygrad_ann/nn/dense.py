@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.access import still_holds
 from tinygrad_ann.engine.primitive import is_tensor
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand
+from tinygrad_ann.engine.values import PYTHON_NUMBERS, Array, Operand
 from tinygrad_ann.nn import init
-from tinygrad_ann.nn.activations import Activation, LogSoftmax, Softmax, resolve
+from tinygrad_ann.nn.activations import Activation, LogSoftmax, Softmax, is_rectifier, resolve
 from tinygrad_ann.nn.arguments import as_operand, count, in_dtype
 from tinygrad_ann.nn.module import Module
 from tinygrad_ann.nn.sequential import Sequential
@@ -40,7 +41,7 @@ class Neuron(Module):
         self.activation = resolve(activation)
         if _mixes_neurons(self.activation):
             raise ValueError("A softmax compares several neurons: use a Layer, or 'sigmoid'.")
-        start = init.suited_to(self.activation, n_in, 1)[:, 0]
+        start = init.suited_to(is_rectifier(self.activation), n_in, 1)[:, 0]
         self.weights: list[Tensor] = [
             init.parameter(w, _numbered("w", i), dtype) for i, w in enumerate(start, 1)
         ]
@@ -76,7 +77,33 @@ class Neuron(Module):
 
 
 @pure
-class Linear(Module):
+class Dense(Module):
+    """What `Linear` and `Layer` share: a `weight` with a column for each output, and a `bias`."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def weighted_sums(self, x: Operand) -> Operand:
+        """`x @ weight + bias`."""
+        weight = self.weight
+        x, width = in_dtype(x, weight.dtype), weight.shape[0]
+        if x.shape[-1:] != (width,):
+            if x.ndim > 2 and math.prod(x.shape[1:]) == width:
+                fix = "Flatten each sample first, with nn.Flatten() or x.reshape(len(x), -1)."
+            elif x.ndim == 1 and width == 1:
+                fix = "If these are samples of one feature, pass x.reshape(-1, 1)."
+            else:
+                fix = "Make its input size match the data, or the layer before it."
+            raise self._expected(f"{width} features on the last axis", x.shape, fix)
+        return ops.linear(x, weight, self.bias)
+
+    def from_torch(self, state: dict[str, Array]) -> dict[str, Array]:
+        """PyTorch's weight has the shape (out, in)."""
+        return {key: x.T if key == "weight" else x for key, x in state.items()}
+
+
+@pure
+class Linear(Dense):
     """`x @ weight + bias` over the last axis. `weight` has shape (in_features, out_features)."""
 
     def __init__(
@@ -90,27 +117,31 @@ class Linear(Module):
             self.bias = init.parameter(init.uniform(shape[1:], in_features), "b", dtype)
 
     def forward(self, x: Operand) -> Operand:
-        return _affine(self, x)
+        return self.weighted_sums(x)
 
 
 @pure
-class Layer(Module):
+class Layer(Dense):
     """A row of `n_out` neurons, computed at once as `activation(x @ weight + bias)`.
 
     Column j of `weight` belongs to neuron j. `activation` is a name, a function or None, and is
     kept as a function or None. The weights start at a size that suits it, and the biases at 0.
     """
 
+    bias: Tensor
+
     def __init__(
         self, n_in: int, n_out: int, activation: Activation = "relu", *, dtype: Any = None
     ) -> None:
         self.n_in, self.n_out = count("n_in", n_in), count("n_out", n_out)
         self.activation = resolve(activation)
-        self.weight = init.parameter(init.suited_to(self.activation, n_in, n_out), "W", dtype)
+        self.weight = init.parameter(
+            init.suited_to(is_rectifier(self.activation), n_in, n_out), "W", dtype
+        )
         self.bias = init.parameter(np.zeros(n_out), "b", dtype)
 
     def forward(self, x: Operand) -> Operand:
-        z = _affine(self, x)
+        z = self.weighted_sums(x)
         return z if self.activation is None else self.activation(z)
 
     def neuron(self, j: int) -> Neuron:
@@ -141,7 +172,7 @@ class LayerNeuron(Neuron):
             return super().forward(x)
         # A softmax also needs the other neurons' sums, which stay one vector.
         own = np.arange(layer.n_out) == self.j
-        sums = ops.where(own, self._weighted_sum(x)[..., None], _affine(layer, x))
+        sums = ops.where(own, self._weighted_sum(x)[..., None], layer.weighted_sums(x))
         assert self.activation is not None
         return self.activation(sums)[..., self.j]
 
@@ -190,26 +221,12 @@ def _one_per_layer(activation: Any, output: Activation, layers: int) -> list[Act
     )
 
 
-def _affine(layer: Linear | Layer, x: Operand) -> Operand:
-    weight = layer.weight
-    x, width = in_dtype(x, weight.dtype), weight.shape[0]
-    if x.shape[-1:] != (width,):
-        if x.ndim > 2 and math.prod(x.shape[1:]) == width:
-            fix = "Flatten each sample first, with nn.Flatten() or x.reshape(len(x), -1)."
-        elif x.ndim == 1 and width == 1:
-            fix = "If these are samples of one feature, pass x.reshape(-1, 1)."
-        else:
-            fix = "Make its input size match the data, or the layer before it."
-        raise layer._expected(f"{width} features on the last axis", x.shape, fix)
-    return ops.linear(x, weight, layer.bias)
-
-
 def _is_scalar(x: Operand) -> bool:
     return type(x) in PYTHON_NUMBERS or getattr(x, "shape", None) == ()
 
 
 def _is_current(picked: Tensor, source: Tensor) -> bool:
-    return bool(picked._seen) and picked._seen[0] is source._value and not source._lent
+    return any(still_holds(source, seen) for seen in picked.record.seen[:1])
 
 
 def _mixes_neurons(activation: Any) -> bool:

@@ -10,8 +10,6 @@ from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.values import Array, Shape
 from tinygrad_ann.nn.module import Parameter
 
-RECTIFIERS = ("relu", "leakyrelu", "elu", "gelu", "silu", "softplus")
-
 
 def floating(dtype: Any) -> np.dtype[Any]:
     """The type of a layer's weights, where None means float32."""
@@ -31,12 +29,11 @@ def uniform(shape: Shape, fan_in: int) -> Array:
     return generator().uniform(-(fan_in**-0.5), fan_in**-0.5, shape)
 
 
-def suited_to(activation: Any, n_in: int, n_out: int) -> Array:
+def suited_to(rectifier: bool, n_in: int, n_out: int) -> Array:
     """Normal weights whose spread keeps signals about the same size from layer to layer.
 
     A rectifier discards half of its input, so the variance is 2/n_in (He). For anything else it
     is 2/(n_in + n_out) (Glorot), a compromise between the forward and the backward pass.
     """
-    name = getattr(activation, "__name__", type(activation).__name__)
-    fans = n_in if name.lower().replace("_", "") in RECTIFIERS else n_in + n_out
+    fans = n_in if rectifier else n_in + n_out
     return generator().normal(0, (2 / fans) ** 0.5, (n_in, n_out))

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from typing import Any, Self
 from weakref import ref
 
 import numpy as np
 
+from tinygrad_ann.engine.access import take_over
 from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, as_array
+from tinygrad_ann.nn import constants
 from tinygrad_ann.nn.columns import require_known_columns
+from tinygrad_ann.nn.members import members
+from tinygrad_ann.nn.pytorch_state import is_torch_tensor, torch_arrays
+from tinygrad_ann.nn.saved_state import loaded, require_fit
 
 PER_AXIS = ("kernel_size", "stride", "padding", "dilation")  # where (3, 3) is written as 3
 
@@ -51,6 +58,7 @@ class Module:
     """
 
     training = True
+    bias_names: Sequence[str] = ("bias",)  # the attributes that penalties leave out
     fitted_columns: dict[str, list[str]] = {}  # noqa: RUF012 (`fit` replaces it)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
@@ -117,19 +125,8 @@ class Module:
 
     def named_members(self) -> Iterator[tuple[str, Any]]:
         """Every module and tensor inside this one, once each, with its dotted path."""
-        seen = set()
-        unvisited: list[tuple[str, Any]] = [("", self)]
-        while unvisited:
-            path, item = unvisited.pop()
-            if id(item) in seen or not isinstance(item, (Module, Tensor, list, tuple, dict)):
-                continue
-            seen.add(id(item))
-            if isinstance(item, (Module, Tensor)):
-                yield path, item
-            if not isinstance(item, Tensor):
-                inner = vars(item) if isinstance(item, Module) else item
-                pairs = list(inner.items() if isinstance(inner, dict) else enumerate(inner))
-                unvisited += [(f"{path}.{key}".lstrip("."), x) for key, x in pairs[::-1]]
+        found = members(self, Module)
+        return ((path, item) for path, item, *_ in found if isinstance(item, Module | Tensor))
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and each one inside it, with its dotted path."""
@@ -167,25 +164,48 @@ class Module:
         return self.train(False)
 
     def state_dict(self) -> dict[str, Array]:
-        """A copy of every parameter and buffer, by name."""
-        return {path: tensor.numpy() for path, tensor in self.state_tensors().items()}
+        """A copy of every parameter and buffer, and of any plain Tensor or array, by name."""
+        tensors = self.state_tensors()
+        plain = constants.constants_among(members(self, Module), tensors)
+        return {path: tensor.numpy() for path, tensor in tensors.items()} | constants.saved(plain)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Set every parameter and buffer. If anything does not fit, nothing changes."""
-        tensors = self.state_tensors()
-        arrays = {path: as_array(value) for path, value in state.items()}
-        problems = [f"{path} is missing" for path in tensors if path not in arrays]
-        for path, array in arrays.items():
-            if path not in tensors:
-                problems.append(f"{path} is not in the model")
-            elif array.shape != tensors[path].shape:
-                problems.append(f"{path} has shape {array.shape}, not {tensors[path].shape}")
-            elif array.dtype.kind == "f" and tensors[path].dtype.kind != "f":
-                problems.append(f"{path} holds {array.dtype}, not {tensors[path].dtype}")
-        if problems:
-            raise ValueError(f"This does not fit {type(self).__name__}: {'; '.join(problems)}.")
+        """Undo `state_dict`. If anything does not fit, nothing changes."""
+        if any(map(is_torch_tensor, state.values())):
+            raise TypeError(
+                "These are PyTorch's tensors, and it lays dense weights out the other way round. "
+                "Use model.load_torch_state(torch_model.state_dict()), with nothing transposed."
+            )
+        tensors, modules = self.state_tensors(), dict(self.named_modules())
+        plain = constants.constants_among(members(self, Module), tensors)
+        weights, setters = {}, []
+        for key, value in state.items():
+            path, array = constants.path_in(key), as_array(value_of(value))
+            if path in tensors or (path == key and path not in plain):
+                weights[path] = array
+            else:
+                setters.append(constants.setter(key, array, plain.get(path), modules))
+        require_fit(self, weights, {path: value_of(tensor) for path, tensor in tensors.items()})
         for path, tensor in tensors.items():
-            tensor.data = arrays[path]
+            tensor.data = weights[path]
+            if tensor.ndim:
+                loaded[id(value_of(tensor))] = value_of(tensor)
+        for set_constant in setters:
+            set_constant()
+
+    def load_torch_state(self, state: Mapping[str, Any] | str | PathLike[str]) -> None:
+        """Take the weights of the same PyTorch model, from a state dict or a safetensors file."""
+        arrays = torch_arrays(state)
+        for path, module in self.named_modules():  # outer ones first, as they may rename
+            prefix = f"{path}." if path else ""
+            keys = [key for key in arrays if key.startswith(prefix)]
+            own = module.from_torch({key.removeprefix(prefix): arrays.pop(key) for key in keys})
+            arrays |= {prefix + key: array for key, array in own.items()}
+        self.load_state_dict(arrays)
+
+    def from_torch(self, state: dict[str, Array]) -> dict[str, Array]:
+        """This module's part of a PyTorch state, with its own entries named and shaped as here."""
+        return state
 
     def astype(self, dtype: Any) -> Self:
         """Convert the parameters and buffers in place, so that the model computes in `dtype`."""
@@ -193,7 +213,7 @@ class Module:
             raise TypeError(f"Weights must be floating-point numbers, not {np.dtype(dtype)}.")
         for tensor in self.state_tensors().values():
             if tensor.dtype.kind == "f":
-                tensor._assign(tensor._value.astype(dtype))
+                take_over(tensor, value_of(tensor).astype(dtype))
                 tensor.grad = tensor.grad
         return self
 

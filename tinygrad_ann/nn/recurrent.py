@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tinygrad_ann import ops
 from tinygrad_ann.engine.composite import Composite
 from tinygrad_ann.engine.purity import pure
-from tinygrad_ann.engine.values import Operand, Shape
+from tinygrad_ann.engine.values import Array, Operand, Shape
 from tinygrad_ann.nn import init
 from tinygrad_ann.nn.arguments import count, fraction, in_dtype, only_batch_first
 from tinygrad_ann.nn.dropout import drop
@@ -112,6 +113,18 @@ class Recurrent(Module):
     @property
     def _directions(self) -> tuple[str, ...]:
         return ("", "_reverse") if self.bidirectional else ("",)
+
+    @property
+    def bias_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Two for each layer and direction."""
+        parts = product(WEIGHTS[2:], range(self.num_layers), self._directions)
+        return tuple(f"{kind}_l{layer}{direction}" for kind, layer, direction in parts)
+
+    def from_torch(self, state: dict[str, Array]) -> dict[str, Array]:
+        """PyTorch's weights have the shape (out, in)."""
+        parts = product(WEIGHTS[:2], range(self.num_layers), self._directions)
+        matrices = {f"{kind}_l{layer}{direction}" for kind, layer, direction in parts}
+        return {key: x.T if key in matrices else x for key, x in state.items()}
 
     def _weights(self, layer: int, direction: str) -> list[Operand]:
         return [

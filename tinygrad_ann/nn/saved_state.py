@@ -1,13 +1,18 @@
-"""Check a saved state against its owner, before any of it is loaded."""
+"""Check a saved state against its owner before it is loaded, and note what has been loaded."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tinygrad_ann.engine.values import Array
+
+# The arrays that `load_state_dict` has put into models, by id. Unlike random weights, they are the
+# same whenever a program runs, so a checkpoint can hold it to them. Training replaces them.
+loaded: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
 def require_fit(

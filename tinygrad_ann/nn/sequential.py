@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from tinygrad_ann.engine.purity import pure
-from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.engine.values import Array, Operand
 from tinygrad_ann.nn.module import Module
 
 
@@ -28,6 +28,10 @@ class Sequential(Module):
         for layer in self.layers:
             x = layer(x)
         return x
+
+    def from_torch(self, state: dict[str, Array]) -> dict[str, Array]:
+        """PyTorch's layer "0" is "layers.0"."""
+        return {f"layers.{key}" if key[0].isdigit() else key: x for key, x in state.items()}
 
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.engine.access import take_over
+from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Value, aligned_zeros
 
@@ -55,8 +57,8 @@ class Block:
     def weights_and_gradients(self, grads: Sequence[Value]) -> tuple[Value, Value]:
         """Both in the shape of `state`."""
         if len(self.params) == 1:
-            return self.params[0]._value, grads[self.positions[0]]
-        weights = [p._value for p in self.params]
+            return value_of(self.params[0]), grads[self.positions[0]]
+        weights = [value_of(p) for p in self.params]
         joined = self._joined if all(map(is_, weights, self._parts)) else self._join(weights)
         return joined, self._join([grads[i] for i in self.positions])
 
@@ -66,12 +68,12 @@ class Block:
     def assign(self, joined: Value) -> None:
         """Hand each parameter its part of the new weights."""
         if len(self.params) == 1:
-            self.params[0]._assign(joined)
+            take_over(self.params[0], joined)
             return
         cuts = self._cuts
         parts = list(joined) if self._scalars else [joined[cut].reshape(to) for cut, to in cuts]
         for p, part in zip(self.params, parts):
-            p._assign(part)
+            take_over(p, part)
         self._joined, self._parts = joined, parts
 
 

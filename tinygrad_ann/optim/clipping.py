@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.access import gradient_of
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, Value
@@ -43,7 +44,9 @@ def clip_factor(grads: Sequence[Operand], max_norm: Operand) -> Operand:
 def _with_gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     listed = [parameters] if isinstance(parameters, Tensor) else parameters
     return [
-        p for p in checked_parameters("Clipping", listed) if p._grad is not None and p.requires_grad
+        p
+        for p in checked_parameters("Clipping", listed)
+        if gradient_of(p) is not None and p.requires_grad
     ]
 
 
@@ -55,7 +58,7 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> f
     if max_norm != np.inf:
         max_norm = number("max_norm", max_norm, positive=True)
     parameters = _with_gradients(parameters)
-    grads: list[Value] = [p._grad for p in parameters]
+    grads: list[Value] = [gradient_of(p) for p in parameters]
     norm = float(total_norm(grads))
     if norm > max_norm:
         factor = float(clip_factor(grads, max_norm))

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tinygrad_ann.engine.access import gradient_of
+from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.optim.line_search import Trial, strong_wolfe
@@ -79,7 +81,7 @@ class LBFGS(Optimizer):
         first_loss = self._evaluate(closure)
         self._evaluations = 1
         loss, gradient = float(first_loss.item()), self._gradient()
-        reached = [p._grad is not None and p.requires_grad for p in self.params]
+        reached = [gradient_of(p) is not None and p.requires_grad for p in self.params]
         movable = np.repeat(reached, [p.size for p in self.params])
 
         for iteration in range(1, self.max_iter + 1):
@@ -126,7 +128,7 @@ class LBFGS(Optimizer):
         self, closure: Callable[[], Tensor], start: Trial, direction: Array, last: bool
     ) -> Trial:
         """Go along `direction`. If the closure raises, the weights go back to where they were."""
-        origin = np.concatenate([p._value for p in self.params], axis=None, dtype=np.float64)
+        origin = np.concatenate([value_of(p) for p in self.params], axis=None, dtype=np.float64)
         probe = partial(self._probe, closure, origin, direction)
         length = self.lr
         if not any(self.steps):  # nothing is known yet about the scale of the problem
@@ -159,7 +161,9 @@ class LBFGS(Optimizer):
                 p.data = part.reshape(p.shape)
 
     def _gradient(self) -> Array:
-        parts = [np.zeros(p.size) if p._grad is None else p._grad for p in self.params]
+        parts = [
+            np.zeros(p.size) if gradient_of(p) is None else gradient_of(p) for p in self.params
+        ]
         return np.concatenate(parts, axis=None, dtype=np.float64)
 
     def state_dict(self) -> StateDict:

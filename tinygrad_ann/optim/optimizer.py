@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import is_
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.engine.access import gradient_of, set_gradient
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
@@ -33,8 +35,8 @@ def flush(w: Value, state: Iterable[Value]) -> Value:
     """Zero the `state` that is nearly subnormal, in place, and return `w` without subnormals."""
     tiny = np.finfo(w.dtype).tiny
     for array in state:
-        array *= np.abs(array) >= min(float(tiny) * 1e8, 1e-30)
-    return w * (np.abs(w) >= tiny)  # as weight decay leaves it
+        array[...] = np.where(np.abs(array) < min(float(tiny) * 1e8, 1e-30), 0, array)
+    return np.where(np.abs(w) < tiny, 0, w)[()]  # as weight decay leaves it
 
 
 @pure
@@ -68,6 +70,8 @@ class Optimizer(Versioned):
         self.lr = lr
         self.max_grad_norm = max_grad_norm
         self.steps = [0] * len(self.params)  # how often each parameter has been updated
+        # The start of the gradient that each of the last steps used, for `diagnose`.
+        self.recent_gradients: deque[tuple[Tensor, Array]] = deque(maxlen=2)
         self._lay_out([()] * len(self.params))
 
     # The formula
@@ -85,7 +89,7 @@ class Optimizer(Versioned):
     def zero_grad(self) -> None:
         """Forget the parameters' gradients."""
         for parameter in self.params:
-            parameter._grad = None
+            set_gradient(parameter, None)
 
     def descend(self, closure: Callable[[], Tensor], only_if_finite: bool = False) -> Tensor:
         """One whole step of training on the loss that `closure()` computes, which is returned."""
@@ -103,8 +107,11 @@ class Optimizer(Versioned):
         """
         loss = None if closure is None else self._evaluate(closure)
         self._follow_dtypes()
-        grads = [p._grad if p._requires_grad else None for p in self.params]
+        grads = [gradient_of(p) if p.requires_grad else None for p in self.params]
         runs = self._runs_for(grads)
+        if runs:
+            last = max(run.positions[-1] for run in runs)
+            self.recent_gradients.append((self.params[last], grads[last].flat[:8]))
         pairs = [run.weights_and_gradients(grads) for run in runs]
         if self.max_grad_norm is not None:
             factor = float(clip_factor([g for _, g in pairs], self.max_grad_norm))
@@ -153,7 +160,7 @@ class Optimizer(Versioned):
             loss = closure()
             if not isinstance(loss, Tensor):
                 raise TypeError(f"The closure must return the loss as a Tensor, not {loss!r}.")
-            if all(p._grad is None for p in self.params):
+            if all(gradient_of(p) is None for p in self.params):
                 loss.backward()
         return loss
 
@@ -166,7 +173,7 @@ class Optimizer(Versioned):
         return self._state
 
     def _follow_dtypes(self) -> None:
-        if [p._value.dtype for p in self.params] != self._dtypes:  # as after `model.astype`
+        if [p.dtype for p in self.params] != self._dtypes:  # as after `model.astype`
             self._lay_out(self._state)
 
     def _lay_out(self, old_state: Sequence[Sequence[Array]]) -> None:

@@ -104,8 +104,8 @@ def read(path: FilePath) -> Archive:
 def _check_format(file: Path, header: Mapping[str, str]) -> None:
     if header.get("format") != FORMAT:
         raise ValueError(
-            f"{file} is a safetensors file, but not one that tg.save wrote. If its names and "
-            "shapes fit, use model.load_state_dict(safetensors.numpy.load_file(path))."
+            f"{file} is a safetensors file, but not one that tg.save wrote. If it holds a "
+            "PyTorch model's weights, use model.load_torch_state(path)."
         )
     if header.get("version") != str(VERSION):
         raise ValueError(

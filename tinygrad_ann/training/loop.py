@@ -22,6 +22,7 @@ from tinygrad_ann.training.compiled import trainer_for
 from tinygrad_ann.training.evaluation import Loss, Validator
 from tinygrad_ann.training.history import History, Progress, progress_bar
 from tinygrad_ann.training.interrupts import held_interrupts
+from tinygrad_ann.training.origin import forget_loading
 from tinygrad_ann.training.resuming import Checkpoint
 from tinygrad_ann.training.samples import Samples, labelled
 from tinygrad_ann.training.trainer import Transform
@@ -85,8 +86,8 @@ def fit(
     if validation is not None:
         validator = Validator(model, loss, _held_out(validation, inputs, targets), batch_size)
 
-    def wants_to_stop() -> bool:
-        answer = callback(run.history) if callback else None
+    def wants_to_stop(history: History) -> bool:
+        answer = callback(history) if callback else None
         if isinstance(model, Module) and not model.training:  # the callback called .eval()
             model.train()
         return answer is True or answer is np.True_
@@ -111,9 +112,9 @@ def fit(
                 patience=patience,
                 min_delta=float(min_delta),
             )
-            run = file.resume(epochs)
+            run = file.resume(epochs, wants_to_stop if callback else None)
             # It is asked again, because its reason may have passed, as a time limit does.
-            run.stop_requested = run.stop_requested and wants_to_stop()
+            run.stop_requested = run.stop_requested and wants_to_stop(run.history)
         history, steps = run.history, len(trainer.batch_sizes)
         if schedule is not None and schedule.per_batch:  # one that is too short says so now
             schedule.rate(schedule.steps + (epochs - len(history.loss)) * steps)
@@ -134,13 +135,14 @@ def fit(
             if bar is not None:
                 summary = f"epoch {len(history.loss)}/{epochs}, {history.latest()}"
                 bar.set_postfix_str(summary, refresh=False)
-            run.stop_requested = wants_to_stop()
+            run.stop_requested = wants_to_stop(run.history)
             if file is not None:
                 trainer.refuse_broken_weights(len(history.loss))
                 file.write(run)
 
         if run.best_weights is not None and isinstance(model, Module):
             model.load_state_dict(run.best_weights)
+            forget_loading(model)
         trainer.refuse_broken_weights(len(history.loss))
     return history
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +14,9 @@ from tinygrad_ann.engine.random import generator
 from tinygrad_ann.nn import Module
 from tinygrad_ann.training import archive
 from tinygrad_ann.training.archive import Archive, FilePath
+from tinygrad_ann.training.behaviour import Probes
 from tinygrad_ann.training.history import History, Progress
+from tinygrad_ann.training.origin import Origin, forget_loading
 from tinygrad_ann.training.saving import restore, snapshot
 from tinygrad_ann.training.trainer import Trainer
 
@@ -34,48 +38,86 @@ class Checkpoint:
             **options,
         }
         self.first_settings = self._settings()
+        self.origin = Origin(self.file, self.model)
+        self.probes = Probes(trainer, generator().bit_generator.state)
         with archive.scratch_beside(self.file) as scratch:
             scratch.touch()  # a folder that cannot be written shows now, not after an epoch
 
     def write(self, progress: Progress) -> None:
         """Save everything that the next epoch depends on."""
-        saved = snapshot(self.model, self.trainer.optimizer)
+        saved = self._snapshot()
         if progress.best_weights is not None:  # so that `load` gives what `fit` would leave
             saved["latest"], saved["model"] = saved["model"], progress.best_weights
-        if self.trainer.schedule is not None:
-            saved["schedule"] = self.trainer.schedule.state_dict()
-        saved["run"] = {
+        saved["run"] |= {
             "history": vars(progress.history),
             "stop_requested": progress.stop_requested,
-            "random": generator().bit_generator.state,
             "first_settings": self.first_settings,
             "last_settings": self._settings(),
+            "origin": self.origin.facts,
+            "first_random": self.probes.stream,
+            "probes": self.probes.measure(),
         }
         archive.write(self.file, saved)
+        self.origin.note_use()
 
-    def resume(self, epochs: int) -> Progress:
+    def resume(self, epochs: int, callback: Callable[[History], Any] | None) -> Progress:
         """Go back to the end of the last saved epoch, if there is one."""
         if not self.file.exists():
             return Progress()
-        schedule = self.trainer.schedule
         try:
             saved = archive.read(self.file)
             self._check(saved, epochs)
-            latest = saved.get("latest", saved["model"])
-            restore({**saved, "model": latest}, self.model, self.trainer.optimizer)
+            self.origin.require_that_of(saved)
+            history = History(**saved["run"]["history"])
+            if not history.backend:  # release 0.1.0 did not say
+                history.backend = ["eager"] * len(history.loss)
+                history.reason = ["it ran before back ends were recorded"] * len(history.loss)
+            self._restore_if_unedited(saved, partial(callback, history) if callback else None)
         except ValueError as error:
             raise ValueError(
                 f"Cannot resume from {self.file}. {error} The file is untouched. To start afresh, "
                 "delete it or pass another checkpoint= path."
             ) from None
-        run = saved["run"]
+        print(f"Resuming from {self.file}, after epoch {len(history.loss)}.", file=sys.stderr)
+        self.origin.note_use()
+        self.first_settings = saved["run"]["first_settings"]
+        best_weights = saved["model"] if "latest" in saved else None
+        return Progress(history, best_weights, saved["run"]["stop_requested"])
+
+    def _snapshot(self) -> Archive:
+        saved = snapshot(self.model, self.trainer.optimizer)
+        if self.trainer.schedule is not None:
+            saved["schedule"] = self.trainer.schedule.state_dict()
+        return saved | {"run": {"random": generator().bit_generator.state}}
+
+    def _restore(self, saved: Archive) -> None:
+        optimizer, schedule = self.trainer.optimizer, self.trainer.schedule
+        latest = {"model": saved.get("latest", saved["model"])}
+        restore({"columns": self.model.fitted_columns} | saved | latest, self.model, optimizer)
+        forget_loading(self.model)
         if schedule is not None:
             schedule.load_state_dict(saved["schedule"])
-            self.trainer.optimizer.lr = saved["optimizer"]["lr"]  # a callback has the last word
-        generator().bit_generator.state = run["random"]
-        self.first_settings = run["first_settings"]
-        best_weights = saved["model"] if "latest" in saved else None
-        return Progress(History(**run["history"]), best_weights, run["stop_requested"])
+            optimizer.lr = saved["optimizer"]["lr"]  # a callback has the last word
+        generator().bit_generator.state = saved["run"]["random"]
+
+    def _restore_if_unedited(self, saved: Archive, callback: Callable[[], Any] | None) -> None:
+        """Load the run, and undo that if the program no longer computes what it did."""
+        before, run = self._snapshot(), saved["run"]
+        self._restore(saved)
+        self.probes.stream = run.get("first_random", run["random"])
+        if "probes" not in run:  # release 0.1.0 kept none
+            return
+        try:
+            changed = self.probes.first_changed(run["probes"])
+            if changed and callback:  # which may set a variable that the loss reads
+                callback()
+                self._restore(saved)
+                changed = self.probes.first_changed(run["probes"])
+            if changed:
+                raise ValueError(f"The {changed} computes something else than it did in that run.")
+        except BaseException:
+            self._restore(before)
+            raise
 
     def _check(self, saved: Archive, epochs: int) -> None:
         if "run" not in saved:

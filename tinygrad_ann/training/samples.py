@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,14 @@ class Samples:
         wanted = None if other.columns is None else list(map(str, other.columns))
         require_columns(self, wanted, self.name, other.name)
 
+    def part(self, rows: Array) -> Samples:
+        """Some of the rows, which need no second check."""
+        part = copy.copy(self)
+        part.values = self.values[rows]
+        part.shape = part.values.shape
+        part.packed = not self.sparse and part.values.flags.c_contiguous
+        return part
+
     def take(self, rows: Array) -> Array:
         """A new array that holds these rows."""
         return self._dense(self.values.take(rows, 0) if self.packed else self.values[rows])
@@ -66,12 +76,7 @@ class Samples:
 
     def fingerprint(self) -> str:
         """A line of text that tells these numbers from others."""
-        import zlib
-
-        checksum = 0
-        for block in self.blocks():
-            checksum = zlib.crc32(np.ascontiguousarray(block).data, checksum)
-        return f"{self.values.dtype} of shape {self.shape} with checksum {checksum:08x}"
+        return f"{self.values.dtype} of shape {self.shape} with checksum {checksum(self.blocks())}"
 
     def _dense(self, part: Any) -> Array:
         dense: Array = part.toarray() if self.sparse else part
@@ -91,6 +96,14 @@ class Samples:
                     "Drop the rows with missing or infinite values, or fill them in."
                 )
             start += len(block)
+
+
+def checksum(arrays: Iterable[Array]) -> str:
+    """Eight characters that tell these arrays' bytes from others."""
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return f"{total:08x}"
 
 
 def as_samples(data: Any, name: str) -> Samples:

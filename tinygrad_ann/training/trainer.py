@@ -66,6 +66,7 @@ class Trainer:
     failed_loss: Tensor | None = None  # a loss that was not finite, kept for its graph
     inspecting: bool = False  # whether the next step looks for a mistake in the loss's graph
     ran: tuple[str, str] = ("eager", "compile=False")  # what ran the latest epoch, and why
+    first_batch: tuple[Array, Array] | None = None  # as the transform left it, for checkpoints
     averaging: Averaging = Averaging()  # noqa: RUF009 (how the latest batch's loss was reduced)
     divisor: float | None = None  # and what its mean was divided by, if that is known
 
@@ -94,8 +95,7 @@ class Trainer:
                 tensor.data = tensor.numpy()
         self.inspecting = epochs_done == 0 and not is_pure(self.loss)
         self._divisors: dict[int, float | None] = {}  # by the first row of their batch
-        rows = len(self.inputs)
-        order = generator().permutation(rows) if self.shuffle else np.arange(rows)
+        order = self.draw_order()
         # An overflow that matters ends in a loss that is not finite, which gets a fuller report.
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             losses = self.run_epoch(order, after_batches)
@@ -106,6 +106,11 @@ class Trainer:
         history.loss.append(self.averaging.whole(losses, self._divisors_for(order)))
         history.backend.append(self.ran[0])
         history.reason.append(self.ran[1])
+
+    def draw_order(self) -> Array:
+        """The numbers of the rows, in the order in which the next epoch takes them."""
+        rows = len(self.inputs)
+        return generator().permutation(rows) if self.shuffle else np.arange(rows)
 
     def _divisors_for(self, order: Array) -> Array:
         """What each batch's mean was divided by. Compiled code does not say."""
@@ -148,7 +153,9 @@ class Trainer:
             raise TypeError(
                 f"transform(x, y, rng) must return the pair (x, y), not a {type(pair).__name__}."
             )
-        return as_array(value_of(pair[0])), as_array(value_of(pair[1]))
+        batch = as_array(value_of(pair[0])), as_array(value_of(pair[1]))
+        self.first_batch = self.first_batch or (batch[0].copy(), batch[1].copy())
+        return batch
 
     def step(self, rows: Array) -> float:
         """Update the weights from one batch, unless its loss is not finite. Return that loss."""
