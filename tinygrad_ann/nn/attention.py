@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.composite import Composite
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.values import Array, Operand, Shape
@@ -133,8 +134,11 @@ class MultiheadAttention(Module):
         return scores + in_dtype(mask, scores.dtype)
 
 
-def _softmax_over_keys(scores: Operand) -> Operand:
+def _side_by_side(scores: Operand) -> Operand:
     """All heads and samples side by side make a few long rows, which NumPy reduces far faster."""
     by_key = ops.moveaxis(scores, -2, 0)
-    weights = masked_softmax(by_key.reshape(len(by_key), math.prod(by_key.shape[1:])))
+    weights = masked_softmax(by_key.reshape(len(by_key), math.prod(by_key.shape[1:])), axis=0)
     return ops.moveaxis(weights.reshape(by_key.shape), 0, -2)
+
+
+_softmax_over_keys = pure(Composite(lambda scores: masked_softmax(scores, axis=-2), _side_by_side))

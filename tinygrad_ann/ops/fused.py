@@ -54,7 +54,9 @@ variance_about: Operation = primitive(
     lambda g, y, x, mean, axes: g * (2 / count(x, axes)) * (x - mean),
     None,
 )
-standardize: Operation = primitive("standardize", _standardize, _standardize_rule, None, None)
+standardize: Operation = primitive(
+    "standardize", _standardize, _standardize_rule, None, None, role="normalising"
+)
 
 
 def _scale_shift(x: Array, scale: Array, shift: Array) -> Array:
@@ -69,6 +71,7 @@ scale_shift: Operation = primitive(
     lambda g, y, x, scale, shift: g * scale,
     lambda g, y, x, scale, shift: sum_to(g * x, scale.shape),
     lambda g, y, x, scale, shift: sum_to(g, shift.shape),
+    role="normalising",
 )
 running_average: Operation = primitive(
     "running_average",
@@ -77,19 +80,19 @@ running_average: Operation = primitive(
 )
 
 
-def _attention_weights(scores: Array) -> Array:
-    """A softmax down each column that gives zeros, and not 0/0, where every score is −∞."""
+def _attention_weights(scores: Array, axis: int) -> Array:
+    """A softmax that gives zeros, and not 0/0, where every score is −∞."""
     lowest = np.finfo(scores.dtype).min
-    powers: Array = np.exp(scores - np.maximum.reduce(scores, 0, keepdims=True, initial=lowest))
+    powers: Array = np.exp(scores - np.maximum.reduce(scores, axis, keepdims=True, initial=lowest))
     # The largest score contributes e⁰ = 1, so a smaller total can only be 0.
-    powers *= 1 / np.maximum(np.add.reduce(powers), 1)
+    powers *= 1 / np.maximum(np.add.reduce(powers, axis, keepdims=True), 1)
     return powers
 
 
 masked_softmax: Operation = primitive(
     "masked_softmax",
     _attention_weights,
-    lambda g, y, scores: y * (g - (g * y).sum(0)),
+    lambda g, y, scores, axis: y * (g - (g * y).sum(axis, keepdims=True)),
     selects=True,
 )
 

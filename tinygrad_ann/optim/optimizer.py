@@ -107,7 +107,7 @@ class Optimizer(Versioned):
         """
         loss = None if closure is None else self._evaluate(closure)
         self._follow_dtypes()
-        grads = [gradient_of(p) if p.requires_grad else None for p in self.params]
+        grads: list[Value] = [gradient_of(p) if p.requires_grad else None for p in self.params]
         runs = self._runs_for(grads)
         if runs:
             last = max(run.positions[-1] for run in runs)

@@ -104,9 +104,10 @@ class Checkpoint:
         """Load the run, and undo that if the program no longer computes what it did."""
         before, run = self._snapshot(), saved["run"]
         self._restore(saved)
-        self.probes.stream = run.get("first_random", run["random"])
         if "probes" not in run:  # release 0.1.0 kept none
+            self.probes.stream = run["random"]
             return
+        self.probes.stream = run["first_random"]
         try:
             changed = self.probes.first_changed(run["probes"])
             if changed and callback:  # which may set a variable that the loss reads

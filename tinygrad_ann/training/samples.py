@@ -16,6 +16,7 @@ from tinygrad_ann.nn.columns import require_columns
 
 _BLOCK_ELEMENTS = 2**17  # small enough to stay in the processor's cache
 _WORTH_COPYING = 2**28  # bytes
+_WORTH_A_THREAD = 2**24  # bytes
 
 
 class Samples:
@@ -83,7 +84,7 @@ class Samples:
         return dense
 
     def _refuse_non_finite(self) -> None:
-        if self.sparse and np.isfinite(self.values.data).all():
+        if _has_finite_sum(self.values.data if self.sparse else self.values):
             return
         start = 0
         for block in self.blocks():
@@ -96,6 +97,22 @@ class Samples:
                     "Drop the rows with missing or infinite values, or fill them in."
                 )
             start += len(block)
+
+
+def _has_finite_sum(values: Array) -> bool:
+    """The quickest proof that all are finite: one pass, which two cores share if it is long."""
+
+    def total(part: Array) -> float:
+        return float(np.einsum(part, range(part.ndim), []))
+
+    if values.nbytes < _WORTH_A_THREAD:
+        return math.isfinite(total(values))
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        first, second = np.array_split(values.T if values.flags.f_contiguous else values, 2)
+        other = pool.submit(total, first)
+        return math.isfinite(total(second) + other.result())
 
 
 def checksum(arrays: Iterable[Array]) -> str:
