@@ -16,7 +16,7 @@ from tinygrad_ann.compiler.graph import Graph, Node
 EAGER_STEP, EAGER_OPERATION, EAGER_ELEMENT, EAGER_MULTIPLICATION = 50e-6, 3e-6, 0.5e-9, 25e-12
 EAGER_UPDATE = 2e-9  # of one weight
 COMPILING, COMPILING_OPERATION = 0.2, 0.2e-3
-MOST_LOST = 0.8  # if the run ends with the epoch that was compiled
+MOST_LOST = 0.7  # if the run ends with the epoch that was compiled
 
 
 def multiplications(nodes: Iterable[Node]) -> float:

@@ -162,9 +162,9 @@ class ChoosingTrainer(CompiledTrainer):
         self._rows = rows
         if self.ran[0] == "eager":
             return False
-        # A short last batch needs a program of its own, which it repays only once an epoch.
+        # A short last batch comes once an epoch. Its own program costs a third as much to compile.
         epochs = self._reach // len(self.batch_sizes)
-        return bool(rows == self.batch_sizes[0] or epochs >= (self._history.compile_from or 0))
+        return bool(rows == self.batch_sizes[0] or 3 * epochs >= (self._history.compile_from or 0))
 
     def _note_fallback(self, reason: str) -> None:
         self.ran = "eager", reason

@@ -36,6 +36,8 @@ class Image:
         scratch = [new_view((SCRATCH_BYTES,), BYTE) for _ in range(self.cores)]
         outside = [*(view.storage for view in scratch), *ports]
         uses = [outside[: self.cores], *(list(stage.storages()) for stage in stages), outside]
+        parts = {storage for each in uses for storage in each if storage.within}
+        uses = [[_whole(storage)[0] for storage in each] for each in uses]
         storages = dict.fromkeys(storage for each in uses for storage in each)
 
         self.places = {x: (i, 0) for i, x in enumerate(filter(lambda x: x.external, storages), 4)}
@@ -47,6 +49,9 @@ class Image:
             [[x for x in each if not x.permanent] for each in uses]
         )
         self.places |= {storage: (_WORKSPACE, offset) for storage, offset in offsets.items()}
+        for part in parts:
+            whole, offset = _whole(part)
+            self.places[part] = _WORKSPACE, offsets[whole] + offset * part.dtype.itemsize
         self.constants = {x: x.contents for x in kept if x.contents is not None}
 
         self._words: list[Any] = []
@@ -80,6 +85,14 @@ class Image:
             region, start = self.places[word.storage]
             return region, start + word.offset * word.storage.dtype.itemsize
         return word if type(word) is tuple else (_NOWHERE, word)
+
+
+def _whole(storage: Storage) -> tuple[Storage, int]:
+    """The storage that this one lies in, and how many elements into it."""
+    offset = 0
+    while storage.within is not None:
+        storage, offset = storage.within.storage, offset + storage.within.offset
+    return storage, offset
 
 
 class Machine:

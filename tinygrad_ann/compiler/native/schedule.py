@@ -48,7 +48,7 @@ def schedule(phases: Sequence[Sequence[Group]], target: Target) -> list[Stage]:
         for storage in {x.storage for each in group for x in (each.out, *each.reads)}
     )
     in_memory = {storage for storage, groups in touched.items() if groups > 1 or storage.permanent}
-    scheduler = _Scheduler(target)
+    scheduler = _Scheduler(target, _needless_copies(phases))
     for phase in phases:
         if phase is phases[-1]:
             scheduler.first_open = len(scheduler.stages)
@@ -57,9 +57,35 @@ def schedule(phases: Sequence[Sequence[Group]], target: Target) -> list[Stage]:
     return scheduler.stages
 
 
+def _needless_copies(phases: Sequence[Sequence[Group]]) -> set[Statement]:
+    """Put each whole temporary that is copied into a larger one, as by `stack`, there at once."""
+    groups = [group for phase in phases for group in phase]
+    written: Counter[Storage] = Counter()
+    last_write: dict[Storage, int] = {}
+    for number, group in enumerate(groups):
+        for statement in group:
+            written[statement.out.storage] += statement.out.size
+            last_write[statement.out.storage] = number
+    needless = set()
+    for number, (first, *others) in enumerate(groups):
+        if others or first.function != "copy" or not first.reads:
+            continue
+        to, of = first.out, first.args[0]
+        if (
+            (to.is_contiguous and of.is_contiguous and to.dtype == of.dtype)
+            and not (to.storage.permanent or of.storage.permanent or of.storage.within)
+            and of.size == of.storage.size
+            and last_write[of.storage] < number  # so neither changes afterwards
+            and written[to.storage] == to.storage.size
+        ):
+            of.storage.within = to
+            needless.add(first)
+    return needless
+
+
 class _Scheduler:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, needless: set[Statement]) -> None:
+        self.target, self.needless = target, needless
         self.stages: list[Stage] = []
         self.first_open = 0  # nothing may join a stage before this one
         self._shared: set[Storage] = set()  # which the cores wrote together
@@ -72,6 +98,8 @@ class _Scheduler:
         follows_shared = any(x.storage in self._shared for each in group for x in each.reads)
         if first.kind in LOOPING:
             for task in loop_tasks(group, in_memory, self.target, follows_shared):
+                if first in self.needless:  # it still passes on who has to wait for whom
+                    task = Task([part._replace(calls=[]) for part in task.parts], 0)
                 self._place(task)
         elif first.kind == "product":
             self._place(product_task(first, self.target, follows_shared))

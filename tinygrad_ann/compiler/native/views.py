@@ -23,6 +23,7 @@ class Storage:
     permanent: bool = False  # whether it is written or read outside the statements
     external: bool = False
     contents: Array | None = None  # a constant's
+    within: View | None = None  # the part of another storage that it turned out to be
 
 
 class View(NamedTuple):
