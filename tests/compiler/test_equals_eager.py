@@ -6,6 +6,7 @@ import pytest
 import tinygrad_ann as tg
 from support import assert_compiled_equals_eager, leaf
 from tinygrad_ann import Tensor, nn, optim
+from tinygrad_ann.compiler.native import script
 
 ACTIVATIONS = [tg.relu, tg.tanh, tg.sigmoid, tg.softplus, tg.gelu, tg.silu, tg.elu, tg.rbf, tg.sin]
 OPTIMISERS = [
@@ -89,7 +90,7 @@ def seeds(quick, total):
 def check(seed, backend):
     dtype, tolerance = (np.float32, 3e-4) if seed % 2 else (np.float64, 1e-9)
     step = assert_compiled_equals_eager(random_program(seed, dtype), backend, tolerance)
-    assert step.fallback is None
+    assert (step.fallback, step.program.backend, step.left_to_numpy) == (None, backend, {})
 
 
 @pytest.mark.parametrize("seed", seeds(40, 100))
@@ -97,8 +98,8 @@ def test_random_models_with_numpy(seed):
     check(seed, "numpy")
 
 
-@pytest.mark.parametrize("seed", seeds(4, 40))
-def test_random_models_with_native(seed):
+@pytest.mark.parametrize("seed", seeds(2, 24))
+def test_random_models_in_machine_code(seed, target):
     check(seed, "native")
 
 
@@ -121,4 +122,31 @@ def test_operations_that_are_left_to_numpy(backend):
         step = compile(loss, optim.Adam([a]))
         return [step(np.arange(3.0) + i) for i in range(4)], a.data
 
-    assert assert_compiled_equals_eager(program, backend).fallback is None
+    step = assert_compiled_equals_eager(program, backend)
+    assert step.fallback is None
+    if backend == "native":
+        assert {"solve", "sort", "cumsum"} <= set(step.left_to_numpy)
+        assert not {"einsum", "arcsinh"} & set(step.left_to_numpy)
+        assert "np.solve" in step.left_to_numpy["solve"]
+
+
+@pytest.mark.parametrize("error", [TypeError, ValueError, AttributeError, IndexError])
+def test_a_bug_in_lowering_raises(error, monkeypatch):
+    def broken(*_):
+        raise error("a bug")
+
+    monkeypatch.setattr(script.Script, "reduce", broken)
+    w = leaf(np.ones((11, 13)))
+    with pytest.raises(error, match="a bug"):
+        tg.compile(lambda: w.max(0).sum(), optim.SGD([w]), "native")()
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_long_sequence_shared_between_cores(kind, target):
+    def program(compile):
+        layer = kind(5, 40, bidirectional=kind is nn.RNN).astype(float)
+        x = np.random.default_rng(0).normal(size=(37, 9, 5))
+        step = compile(lambda x: layer(x)[0].square().mean(), optim.SGD(layer.parameters(), 0.5))
+        return [step(x) for _ in range(3)], *layer.state_dict().values()
+
+    assert assert_compiled_equals_eager(program, "native").fallback is None

@@ -1,3 +1,8 @@
+import functools
+import signal
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -5,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tinygrad_ann as tg
 from tinygrad_ann import data, nn, optim
 from tinygrad_ann.compiler import Step
+from tinygrad_ann.compiler.native import machine, plan
 
 X, Y = data.moons(100, seed=0)
 
@@ -43,6 +49,8 @@ def run(make_model, make_options=lambda model, optimizer: {}, **options):
     optimizer = optim.Adam(model.parameters(), lr=0.02, eps=1e-4)
     options = {"epochs": 3, "validation": (X, Y), **make_options(model, optimizer), **options}
     history = tg.fit(model, X, Y, loss=nn.cross_entropy, optimizer=optimizer, **options)
+    wanted = {False: "eager", True: "native"}.get(options["compile"], options["compile"])
+    assert set(history.backend) == {wanted}
     return history.loss, history.val_loss, optimizer.steps, *model.state_dict().values()
 
 
@@ -97,8 +105,109 @@ def test_a_diverging_fit_stops_at_the_same_step(backend):
     assert diverge(backend) == diverge(False)
 
 
-@pytest.mark.parametrize("make_model", [mlp, normalised, dropped])
-def test_the_librarys_own_models_run_whole_epochs_without_python(make_model, monkeypatch):
+def one_cycle(_, optimizer):
+    return {"schedule": optim.OneCycleLR(optimizer, 0.1, 12)}
+
+
+@pytest.mark.parametrize("case", [(mlp,), (normalised,), (dropped,), (mlp, one_cycle)])
+def test_pure_models_run_whole_epochs_without_python(case, monkeypatch):
     monkeypatch.delattr(Step, "advance")
-    losses, *_ = run(make_model, compile="native")
+    losses, *_ = run(*case, compile="native")
     assert losses[-1] < losses[0]
+
+
+def test_a_step_handed_back_in_mid_epoch_keeps_the_draws_and_the_schedule(monkeypatch):
+    repeat = machine.Machine.repeat
+    only_one = lambda self, feeds, result, results: repeat(self, feeds, result, results[:1])
+    monkeypatch.setattr(machine.Machine, "repeat", only_one)
+    compiled, eager = (run(dropped, one_cycle, compile=way) for way in ("native", False))
+    for actual, expected in zip(compiled, eager, strict=True):
+        assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "where",
+    ["loss", "activation", "step", "Adam.step", "update", "forward", "Layer.forward", "rate"],
+)
+def test_wrapped_or_patched_code_runs_at_every_step(where, monkeypatch):
+    model, calls = mlp(), []
+    optimizer = optim.Adam(model.parameters())
+    schedule = optim.OneCycleLR(optimizer, 0.1, 100)
+    options = type("Options", (), {})()
+    options.loss = nn.cross_entropy
+    fit = lambda: tg.fit(
+        model, X, Y, loss=options.loss, schedule=schedule, epochs=5, batch_size=10, compile=True
+    )
+    fit()  # so that there are programs to go stale
+    owner, name, least = {
+        "loss": (options, "loss", 50),
+        "activation": (model[0], "activation", 50),
+        "step": (optimizer, "step", 50),
+        "Adam.step": (optim.Optimizer, "step", 50),
+        "update": (optimizer, "update", 50),
+        "forward": (model[0], "forward", 50),
+        "Layer.forward": (nn.Layer, "forward", 100),
+        "rate": (schedule, "rate", 50),
+    }[where]
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def counted(*args, **keywords):
+        calls.append(max(optimizer.steps))
+        return original(*args, **keywords)
+
+    monkeypatch.setattr(owner, name, counted)
+    fit()
+    assert len(calls) >= least
+    assert len(set(calls)) >= 50
+
+
+def test_a_second_fit_of_a_like_model_reuses_the_programs(monkeypatch):
+    expected = run(normalised, compile=True)
+    monkeypatch.delattr(plan.Plan, "__init__")
+    for again, first in zip(run(normalised, compile=True), expected, strict=True):
+        assert_array_equal(again, first)
+
+
+def convolutions(channels):
+    first, second = (
+        nn.Conv2d(3, channels, 3, padding=1),
+        nn.Conv2d(channels, channels, 3, padding=1),
+    )
+    return nn.Sequential(first, nn.ReLU(), second, nn.AvgPool2d(64), nn.Flatten())
+
+
+def test_ctrl_c_waits_for_no_more_than_a_heavy_step(monkeypatch):
+    model, repeat = convolutions(32), machine.Machine.repeat
+    optimizer = optim.Adam(model.parameters())
+
+    def interrupted(*args):
+        signal.raise_signal(signal.SIGINT)
+        return repeat(*args)
+
+    monkeypatch.setattr(machine.Machine, "repeat", interrupted)
+    x, y = np.ones((160, 3, 64, 64), np.float32), np.zeros(160, int)
+    with pytest.raises(KeyboardInterrupt):
+        tg.fit(model, x, y, loss=nn.cross_entropy, optimizer=optimizer, compile=True)
+    assert max(optimizer.steps) == 1
+
+
+PEAK = """
+import resource, sys
+import numpy as np, tinygrad_ann as tg
+from tinygrad_ann import nn
+layers = nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, padding=1), nn.ReLU()
+model = nn.Sequential(*layers, nn.AvgPool2d(256), nn.Flatten())
+x, y = np.ones((32, 3, 256, 256), np.float32), np.zeros(32, int)
+tg.fit(model, x, y, loss=nn.cross_entropy, batch_size=16, epochs=1, compile=sys.argv[1] == "yes")
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+@pytest.mark.slow
+def test_compiling_takes_no_more_memory_than_eager_code():
+    pytest.importorskip("resource")
+    compiled, eager = (
+        int(subprocess.check_output([sys.executable, "-c", PEAK, way])) for way in ("yes", "no")
+    )
+    assert compiled <= eager
