@@ -16,6 +16,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Array, Shape
 
+STRIP = 2**20  # elements in the shifted copies of an image, from which it is taken in strips
+MOST_STRIPS = 16
+
 
 class Window(NamedTuple):
     """How a window moves along one axis. A *tap* is one position within the window."""
@@ -72,27 +75,42 @@ def _bands(rows: Array, window: Window) -> Array:
     return bands.reshape(len(bands), window.size * rows.shape[1], rows.shape[2])
 
 
-def _patches(x: Array, down: Window, across: Window) -> Array:
+def _strips(height: int, elements: int) -> list[slice]:
+    """The rows in a few runs, so that only a part of `elements` is in memory at a time."""
+    length = -(-height // min(elements // STRIP + 1, MOST_STRIPS))
+    return [slice(top, min(top + length, height)) for top in range(0, height, length)]
+
+
+def _patches(x: Array, down: Window, across: Window) -> Iterator[tuple[slice, Array]]:
     """Per output row, a matrix with a patch in each column. Only sideways shifts are copied."""
     batch, channels, height, width = x.shape
     padded = _zeros(x, down.padded(height), channels, across.padded(width), batch)
     padded[down.inside(height), :, across.inside(width)] = _arranged(x)
-    shifted = np.stack([padded[:, :, tap] for tap in across.taps(width)], axis=2)
-    rows = shifted.reshape(len(padded), channels * across.size, across.stops(width) * batch)
-    return _bands(rows, down)
+    for strip in _strips(down.stops(height), x.size * across.size):
+        under = padded[strip.start * down.stride : (strip.stop - 1) * down.stride + down.span]
+        shifted = np.stack([under[:, :, tap] for tap in across.taps(width)], axis=2)
+        rows = shifted.reshape(len(under), channels * across.size, across.stops(width) * batch)
+        yield strip, _bands(rows, down)
 
 
 def _convolve(x: Array, kernel: Array, bias: Array | None, down: Window, across: Window) -> Array:
-    rows = kernel.transpose(0, 2, 1, 3).reshape(len(kernel), -1) @ _patches(x, down, across)
-    if bias is not None:
-        rows += bias[:, None] + np.zeros(rows.shape[1:], rows.dtype)  # whole rows add faster
-    return _as_images(rows.reshape(len(rows), len(kernel), across.stops(x.shape[3]), len(x)))
+    height, filters, width = down.stops(x.shape[2]), len(kernel), across.stops(x.shape[3])
+    flat = kernel.transpose(0, 2, 1, 3).reshape(filters, -1)
+    rows = np.empty((height, filters, width * len(x)), np.result_type(x, kernel), like=x)
+    for strip, patches in _patches(x, down, across):
+        part = np.matmul(flat, patches, out=rows[strip])
+        if bias is not None:
+            part += bias[:, None]
+    return _as_images(rows.reshape(height, filters, width, len(x)))
 
 
 def _kernel_gradient(g: Array, x: Array, down: Window, across: Window) -> Array:
     batch, filters, height, width = g.shape
     rows = np.ascontiguousarray(_arranged(g), like=g).reshape(height, filters, width * batch)
-    total: Array = np.add.reduce(_patches(x, down, across) @ rows.swapaxes(1, 2))
+    parts = (
+        np.add.reduce(patches @ rows[strip].mT) for strip, patches in _patches(x, down, across)
+    )
+    total: Array = reduce(np.add, parts)
     return total.reshape(down.size, -1, across.size, filters).transpose(3, 1, 0, 2).copy()
 
 
@@ -105,11 +123,14 @@ def _image_gradient(g: Array, kernel: Array, shape: Shape, down: Window, across:
     rows = spaced.reshape(len(spaced), filters, columns)
     bands = _bands(rows, down._replace(stride=1))[down.inside(height)]
     flipped = kernel[:, :, ::-1].transpose(3, 1, 2, 0).reshape(across.size * channels, -1)
-    shifted = (flipped @ bands).reshape(height, across.size, channels, g.shape[3], batch)
     # Sideways, each shifted copy goes back to where it came from.
-    padded = _zeros(shifted, height, channels, across.padded(width), batch)
-    for i, tap in enumerate(across.taps(width)):
-        padded[:, :, tap] += shifted[:, i]
+    dtype = np.result_type(g, kernel)
+    padded = np.zeros((height, channels, across.padded(width), batch), dtype, like=g)
+    for strip in _strips(height, padded.size * across.size):
+        shifted = flipped @ bands[strip]
+        shifted = shifted.reshape(len(shifted), across.size, channels, g.shape[3], batch)
+        for i, tap in enumerate(across.taps(width)):
+            padded[strip, :, tap] += shifted[:, i]
     return _as_images(padded[:, :, across.inside(width)])
 
 

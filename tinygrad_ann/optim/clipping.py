@@ -22,7 +22,7 @@ def _squared_norm_forward(x: Value, dtype: np.dtype[np.float64]) -> Value:
     if total == np.inf:  # squares overflow float32 from 2e19, just when clipping is needed most
         flat = flat.astype(dtype)
         total = flat.dot(flat)
-    return dtype.type(total)
+    return total.astype(dtype)
 
 
 _squared_norm: Operation = primitive(
