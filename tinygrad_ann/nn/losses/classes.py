@@ -116,6 +116,12 @@ def _log_probability_forward(p: Value) -> Value:
     return np.log(p)
 
 
+def _nll_rule(g: Operand, y: Operand, log_p: Operand, labels: Operand, reduction: str) -> Operand:
+    g = ops.reshape(g, (*labels.shape, 1)) if reduction == "none" else g
+    share = -1 / labels.size if reduction == "mean" else -1
+    return where(_one_hot(labels, classes=log_p.shape[-1]), g * share, 0)
+
+
 _one_hot: Operation = primitive("one_hot", _one_hot_forward, None)
 _cross_entropy: Operation = primitive(
     "cross_entropy",
@@ -133,10 +139,8 @@ _log_probability: Operation = primitive(  # steep, but finite, at 0
 )
 _nll: Operation = primitive(
     "nll",
-    lambda log_p, labels: 0 - _pick(log_p, labels),
-    lambda g, y, log_p, labels: where(
-        _one_hot(labels, classes=log_p.shape[-1]), -ops.reshape(g, (*labels.shape, 1)), 0
-    ),
+    lambda log_p, labels, reduction: _reduced_values(0 - _pick(log_p, labels), reduction),
+    _nll_rule,
     None,
     selects=True,
     role="loss",
@@ -211,7 +215,9 @@ def cross_entropy(
 
     labels = as_labels("cross_entropy", z, target, ignore_index)
     options: dict[str, Any] = {"from_logits": True} if from_logits else {}
-    if log_p is None and weight is None and ignore_index is None and not smoothing:
+    if weight is None and ignore_index is None and not smoothing:
+        if log_p is not None:
+            return _nll(log_p, labels, reduction=reduction)
         options |= {} if reduction == "mean" else {"reduction": reduction}
         return _cross_entropy(z, labels, **options)
 
@@ -222,7 +228,7 @@ def cross_entropy(
     if log_p is None:
         losses = _cross_entropy(z, labels, reduction="none", **options)
     else:
-        losses = _nll(log_p, labels)
+        losses = _nll(log_p, labels, reduction="none")
     if weight is not None:
         row_weights = getitem(weight, labels)
         losses = losses * row_weights
@@ -241,7 +247,7 @@ def cross_entropy(
 
 def _log_if_probabilities(p: Operand, declared: bool) -> Operand | None:
     """log p, if `p` is `declared` to be probabilities or comes straight from a softmax."""
-    logits = traced_back(p)[0] if logits_of(p) else None
+    logits = logits_of(p)
     if logits is None or logits.axes is None:
         return _log_probability(p) if declared else None
     if logits.axes != (p.ndim - 1,):
@@ -250,10 +256,11 @@ def _log_if_probabilities(p: Operand, declared: bool) -> Operand | None:
             "classes on the last axis. Use axis=-1, or pass from_logits=True for a second softmax."
         )
     log_p, low = _log_probability(p), limits(p.dtype)[0]
-    if not may_leave(p, low, 1):
+    if not may_leave(p, low, math.inf):
         return log_p
-    lost = (p < low) & (p == softmax(logits.z))
-    return mended(log_p, log_softmax(logits.z), lost, lost if logits.z.requires_grad else False)
+    z = (traced_back(p)[0] or logits).z
+    lost = (p < low) & (p == softmax(z))
+    return mended(log_p, log_softmax(z), lost, lost if z.requires_grad else False)
 
 
 @predicts(SIGNED_SCORES)

@@ -155,8 +155,9 @@ def _targets_forward(t: Value) -> Value:
 def require_distribution(x: Value, what: str = "A target of the prediction's shape") -> Value:
     """`x`, if each of its rows holds probabilities."""
     totals = np.add.reduce(x, -1)
-    wrong = (np.abs(totals - 1) > 0.05) | np.any(x < 0, -1)  # leaves room for rounded figures
-    if wrong.any():
+    off = np.abs(totals - 1) > 0.05  # leaves room for rounded figures
+    if np.logical_or.reduce(off, None) or np.logical_or.reduce(x < 0, None):
+        wrong = off | np.any(x < 0, -1)
         row = np.array2string(x[wrong][0], threshold=10)
         raise Refusal(
             f"{what}, {x.shape}, must hold probabilities that sum to 1 "

@@ -12,7 +12,7 @@ from tinygrad_ann import ops
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.primitive import Operation, inputs_as_seen, is_tensor, primitive, value_of
 from tinygrad_ann.engine.values import Operand
-from tinygrad_ann.ops import where
+from tinygrad_ann.ops import faster_numpy, where
 from tinygrad_ann.ops.logits import Logits, logits_of
 
 
@@ -30,7 +30,7 @@ def has_values() -> bool:
 
 def may_leave(p: Operand, low: float, high: float) -> bool:
     """Whether some element of `p` may lie outside these bounds."""
-    return not has_values() or bool(np.any((value_of(p) < low) | (value_of(p) > high)))
+    return not has_values() or not faster_numpy.is_between(np.asarray(value_of(p)), low, high)
 
 
 def traced_back(p: Operand) -> tuple[Logits | None, list[Operand]]:
