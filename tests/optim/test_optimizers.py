@@ -355,3 +355,12 @@ def test_a_bad_rate_is_refused_later_too():
     with pytest.raises(ValueError, match="lr must be at least 0"):
         optimizer.lr = -1
     assert repr(optimizer).startswith("SGD(lr=0.5, ")
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.AdamW])
+@pytest.mark.parametrize("decay", [0, 0.1])
+def test_the_quick_adam_equals_the_plain_one(kind, decay):
+    arrays = np.random.default_rng(0).random((4, 50), np.float32)
+    adam = kind([leaf(arrays[0])], weight_decay=decay)
+    results = [f(adam, *arrays.copy(), *adam.constants(3, 0.1)) for f in adam.quick_update]
+    np.testing.assert_array_equal(*results)

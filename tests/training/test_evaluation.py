@@ -144,3 +144,11 @@ def test_a_nan_output_is_never_right():
 def test_accuracy_refuses_labels_that_the_model_cannot_give(x, y, message):
     with pytest.raises(ValueError, match=message):
         tg.accuracy(Function(), x, y)
+
+
+def test_modules_behind_a_function_or_a_method_are_evaluated_too():
+    model, x = nn.Sequential(nn.Dropout(0.5), nn.BatchNorm1d(3)), np.ones((40, 3))
+    for function in model.forward, lambda x: model(x), lambda x: model[1](model[0](x)):
+        np.testing.assert_allclose(tg.predict(function, x), 1, atol=1e-4)
+    assert all(module.training for _, module in model.named_modules())
+    assert model[1].num_batches_tracked.item() == 0

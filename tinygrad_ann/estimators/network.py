@@ -274,6 +274,7 @@ class Network(BaseEstimator):  # type: ignore[misc]
                 progress=False,
                 compile=self.compile,
             )
+        self.history_ = history
         self.n_iter_, converged = len(history.loss), plateau.reached
         if self._optimizer is not None and self._optimizer.reevaluates:
             # Its one step held all the iterations, and gave the loss from before them.

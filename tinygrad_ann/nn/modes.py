@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.random import generator
-from tinygrad_ann.nn.module import Module
+from tinygrad_ann.nn.module import Module, before_call
 
 # A Module, or any function of a batch.
 Model: TypeAlias = Callable[..., Any]
@@ -48,7 +48,25 @@ def training_mode(model: Model) -> Iterator[None]:
 
 @contextmanager
 def evaluation_mode(model: Model) -> Iterator[None]:
-    """Switch them off. If threads share the model, they stay off until the last has finished."""
+    """Switch them off: in a module, in a method's module, or in those that a function calls."""
+    seen: dict[int, Module] = {}
+    with ExitStack() as stack:
+
+        def switch_off(module: Module) -> None:
+            if id(module) not in seen:
+                seen.update((id(each), each) for each in modules_of(module))
+                stack.enter_context(_switched_off(module))
+
+        if isinstance(owner := getattr(model, "__self__", model), Module):
+            switch_off(owner)
+        else:
+            stack.callback(before_call.reset, before_call.set(switch_off))
+        yield
+
+
+@contextmanager
+def _switched_off(model: Module) -> Iterator[None]:
+    """If threads share the model, it stays in evaluation mode until the last has finished."""
     with _switching:
         users, undo = _evaluated.get(id(model)) or (0, _switch(model, False))
         _evaluated[id(model)] = users + 1, undo

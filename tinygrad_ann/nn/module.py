@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from os import PathLike
 from typing import Any, Self
 from weakref import ref
@@ -23,6 +24,8 @@ from tinygrad_ann.nn.pytorch_state import is_torch_tensor, torch_arrays
 from tinygrad_ann.nn.saved_state import loaded, require_fit
 
 PER_AXIS = ("kernel_size", "stride", "padding", "dilation")  # where (3, 3) is written as 3
+# While a plain function is evaluated, this finds the modules inside it: each is handed to it.
+before_call: ContextVar[Callable[[Module], None] | None] = ContextVar("before_call", default=None)
 
 
 class Parameter(Tensor):
@@ -67,6 +70,8 @@ class Module:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """Run `forward`, noting in each new node that this module made it."""
+        if (prepare := before_call.get()) is not None:
+            prepare(self)
         if self.fitted_columns and inputs:
             require_known_columns(self, x=inputs[0])
         recording, scope, tracer = MODE.get()

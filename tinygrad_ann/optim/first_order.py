@@ -13,6 +13,7 @@ import numpy as np
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Value
+from tinygrad_ann.optim import in_place
 from tinygrad_ann.optim.optimizer import Optimizer
 from tinygrad_ann.optim.settings import BaseSetting, Setting, Switch, number
 
@@ -115,15 +116,20 @@ class Adam(Optimizer):
     def update(self, w: Value, g: Value, *state_and_constants: Any) -> tuple[Value, ...]:
         """One step of Adam."""
         m, v, rate, beta1, rest1, beta2, rest2, eps, decay = state_and_constants
-        if self.weight_decay and self._decoupled:
-            w = w * (1 - decay)
-        elif self.weight_decay:
-            g = g + decay * w
+        w, g = self.decayed(w, g, decay)
         m *= beta1
         m += rest1 * g  # m ← β₁·m + (1 − β₁)·g
         v *= beta2
         v += rest2 * g * g  # v ← β₂·v + (1 − β₂)·g²
-        return w - rate * m / (np.sqrt(v) + eps), m, v
+        return w - rate * (m / (np.sqrt(v) + eps)), m, v
+
+    quick_update = update, in_place.adam
+
+    def decayed(self, w: Value, g: Value, decay: Any) -> tuple[Value, Value]:
+        """The weight and its gradient, after any weight decay."""
+        if not self.weight_decay:
+            return w, g
+        return (w * (1 - decay), g) if self._decoupled else (w, g + decay * w)
 
     def upgraded(self, state: Mapping[str, Array], version: int) -> Mapping[str, Array]:
         """Version 1 held the sums m / (1 − β₁) and v / (1 − β₂)."""

@@ -54,6 +54,7 @@ class Optimizer(Versioned):
     state_names: tuple[str, ...] = ()
     pointwise = False
     reevaluates = False  # whether one step computes the loss several times
+    quick_update: tuple[Any, Any] = None, None  # an `update`, and a quicker equal for real arrays
     lr = Setting()
     max_grad_norm = Limit()
     _runs: list[Block]  # the blocks, cut to suit the `_lags` of the last step
@@ -140,7 +141,12 @@ class Optimizer(Versioned):
 
     def _updated(self, step: int, w: Value, g: Value, state: Sequence[Array]) -> Value:
         """Apply the formula: return the new weight, and leave the new state in `state`."""
-        result = self.update(w, g, *state, *self.constants(step, self.lr))
+        arguments, (plain, quick) = (
+            (w, g, *state, *self.constants(step, self.lr)),
+            self.quick_update,
+        )
+        is_unchanged = type(self).update is plain and "update" not in vars(self)
+        result = quick(self, *arguments) if is_unchanged and w.ndim else self.update(*arguments)
         if type(result) is not tuple or len(result) != 1 + len(state):
             names = ", ".join(("w", *self.state_names))
             raise TypeError(f"{type(self).__name__}.update must return the tuple ({names},).")
