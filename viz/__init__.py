@@ -1,12 +1,12 @@
 """Pictures of graphs, networks and training."""
 
-from viz.chain_rule import graph
+from viz.graphs.chain_rule import graph
 from viz.layers import layers
 from viz.network import network
+from viz.pages.walkthrough import walkthrough
 from viz.plots.boundary import decision_boundary
 from viz.plots.curves import activations, history
 from viz.plots.grids import confusion, images
-from viz.steps import walkthrough
 
 __all__ = [
     "graph",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import graphviz
 
+from tinygrad_ann.analysis.formulas.numerals import printable
 from viz import theme
 
 _NARROW = "₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾ᵀᵒ.,·:/() iltr"
@@ -21,22 +21,12 @@ def escape(raw: str) -> str:
     return html.escape(printable(raw)).replace("\\", "\\\\").replace("]", "&#93;")
 
 
-def printable(raw: str) -> str:
-    """`raw` with the characters that XML forbids, or that would break a line, spelt out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in raw)
-
-
 def text(raw: str, colour: str = theme.INK, size: int = theme.SMALL, bold: bool = False) -> str:
     """One run of plain text, escaped. Runs can be joined with +."""
     if not raw:
         return ""  # an empty element is a syntax error
     face = f' face="{theme.BOLD_FONT}"' if bold else ""  # <b> would shift the baseline
     return f'<font color="{colour}" point-size="{size}"{face}>{escape(raw)}</font>'
-
-
-def width_of(runs: str, size: int = theme.SMALL) -> float:
-    """An estimate, on the generous side, of how many points some runs of `text` take."""
-    return size * _ems(html.unescape(re.sub("<.*?>", "", runs)))
 
 
 def text_width(texts: list[str], bold: bool = False) -> float:

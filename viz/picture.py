@@ -5,31 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import shutil
-import subprocess
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from viz import theme
+from viz.programs import run_graphviz
 
 FORMATS = ("svg", "png", "pdf", "dot")
-TIME_LIMIT = 30  # seconds
 _LARGEST_PNG = 16_000  # pixels along one side
-
-# Layout runs in a process of its own, because Graphviz ignores Ctrl-C and reports a label that
-# it has dropped only on stderr.
-_CANNOT_LOAD = 3
-_LAYOUT = f"""
-import sys
-try:
-    from pygraphviz import AGraph
-except ImportError as error:
-    print(error, file=sys.stderr)
-    sys.exit({_CANNOT_LOAD})
-graph = AGraph(string=sys.stdin.buffer.read().decode())
-sys.stdout.buffer.write(graph.draw(prog=sys.argv[1], format=sys.argv[2]))
-"""
 
 
 @dataclass(frozen=True)
@@ -56,8 +39,8 @@ class Picture:
         if format == "png":
             inches = _LARGEST_PNG // self.dpi
             sharp = self.source.replace("{", f'{{ graph [dpi={self.dpi} size="{inches}"]', 1)
-            return _lay_out(sharp, self.engine, format)
-        drawing = _lay_out(self.source, self.engine, format)
+            return run_graphviz([sharp], self.engine, format)[0]
+        [drawing] = run_graphviz([self.source], self.engine, format)
         if format == "pdf":  # blanked, not cut out, because a PDF lists the offsets of its parts
             return re.sub(rb"/CreationDate \(.*?\)", lambda date: b" " * len(date[0]), drawing)
         # Inside one page, every SVG would otherwise take its fills from the first one's ids.
@@ -79,43 +62,3 @@ def write(path: str | os.PathLike[str], content: bytes) -> Path:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content)
     return file
-
-
-def _lay_out(source: str, engine: str, format: str) -> bytes:
-    result = _run([sys.executable, "-P", "-c", _LAYOUT, engine, format], source)
-    if result.returncode == _CANNOT_LOAD:
-        dot = shutil.which("dot")
-        if dot is None:
-            raise RuntimeError(
-                f"Drawing needs Graphviz, and pygraphviz did not load ({_complaints(result)}). "
-                "Install Graphviz so that `dot` is on the PATH: `apt install graphviz`, "
-                "`brew install graphviz` or `winget install graphviz`. A .dot file needs neither."
-            )
-        result = _run([dot, f"-K{engine}", f"-T{format}"], source)
-    complaints = _complaints(result)
-    if result.returncode or complaints:
-        cause = complaints or f"it stopped with status {result.returncode}"
-        raise RuntimeError(f"Graphviz could not draw this picture: {cause}")
-    return result.stdout
-
-
-def _run(command: list[str], source: str) -> subprocess.CompletedProcess[bytes]:
-    try:
-        return subprocess.run(
-            command,
-            input=source.encode(),
-            capture_output=True,
-            timeout=TIME_LIMIT,
-            env=os.environ | {"SOURCE_DATE_EPOCH": "0"},
-        )
-    except subprocess.TimeoutExpired:
-        raise TimeoutError(
-            f"Graphviz did not finish within {TIME_LIMIT} seconds. Draw a smaller part of the "
-            "graph, or save it as .dot and lay that out yourself."
-        ) from None
-
-
-def _complaints(result: subprocess.CompletedProcess[bytes]) -> str:
-    """What was written to stderr, apart from remarks on the machine's font configuration."""
-    lines = result.stderr.decode(errors="replace").splitlines()
-    return "\n".join(line for line in lines if line.strip() and not line.startswith("Fontconfig"))

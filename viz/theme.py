@@ -1,5 +1,10 @@
 """The colours and fonts of every picture. Values are blue, and gradients are orange."""
 
+import re
+from typing import Literal, TypeAlias
+
+Theme: TypeAlias = Literal["light", "dark"]
+
 FONT, BOLD_FONT = "Helvetica", "Helvetica-Bold"
 PAGE_FONT = "Helvetica, Arial, sans-serif"
 TINY, SMALL, NORMAL, LARGE = 11, 13, 14, 15  # type sizes, in points
@@ -29,3 +34,36 @@ SERIES = (
     *(VALUE, GRADIENT_LINE, "#1B8A6B", "#8E5BB5", ALARM),
     *("#4FA8D8", "#B59A00", "#D977AE", "#7A5230", MUTED),
 )
+
+# What each colour becomes on a dark ground. Any other stays as it is.
+DARK = {
+    PAPER: "#14181F",
+    INK: "#E8ECF1",
+    MUTED: "#A9B4C0",
+    OUTLINE: "#6E7A88",
+    PANEL: "#1E252E",
+    PANEL_OUTLINE: "#3B4551",
+    INACTIVE: "#2E3742",
+    VALUE: "#82BCFA",
+    VALUE_FILL: "#17314F",
+    ALARM: "#FF7A90",
+    ALARM_FILL: "#4A1A24",
+    GRADIENT: "#FFB570",
+    GRADIENT_LINE: "#F08C2E",
+    GRADIENT_FILL: "#3A2816",
+    GRADIENT_FAINT: "#66503A",
+}
+
+
+def palette(theme: Theme) -> dict[str, str]:
+    """The colours that differ in this theme."""
+    if theme not in ("light", "dark"):
+        raise ValueError(f"theme must be 'light' or 'dark', not {theme!r}.")
+    return DARK if theme == "dark" else {}
+
+
+def recoloured(source: str, theme: Theme) -> str:
+    """DOT in this theme. Users' text is safe, as an escaped label holds no quotation mark."""
+    colours = palette(theme)
+    swap = lambda found: re.sub("#[0-9A-F]{6}", lambda c: colours.get(c[0], c[0]), found[0])
+    return re.sub(r'color="[^"]*"', swap, source)

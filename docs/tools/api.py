@@ -13,8 +13,8 @@ from tinygrad_ann.analysis.explanations.derivation import Explanation
 from tinygrad_ann.compiler import Step
 from tinygrad_ann.nn.overview import Summary
 from tinygrad_ann.training.history import History
+from viz.pages.walkthrough import Walkthrough
 from viz.picture import Picture
-from viz.steps import Walkthrough
 
 from .signatures import signature
 

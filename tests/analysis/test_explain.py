@@ -69,11 +69,11 @@ def test_a_branch_not_taken_adds_nothing_even_with_an_infinite_slope():
 
 
 def test_arrays_are_explained_by_their_rules():
-    x, y, start = np.random.default_rng(0).normal(size=(3, 3, 3))
+    x, y, start = np.random.default_rng(0).normal(size=(3, 5, 5))
     f = lambda weight: nn.mse_loss(tg.tanh(x @ weight), y)
     w = leaf(start, "W")
     explanation = tg.explain(f(w), w)
-    assert "∇W = xᵀ @ (∇h ⊙ (1 − h²)) = an array of shape (3, 3)" in str(explanation)
+    assert "∇W = xᵀ @ (∇h ⊙ (1 − h²)) = an array of shape (5, 5)" in str(explanation)
     expected = finite_differences(lambda weight: f(tg.Tensor(weight)).item(), start)
     np.testing.assert_allclose(explanation.total, expected, atol=1e-8)
 
@@ -89,11 +89,11 @@ def test_a_notebook_gets_latex():
 @pytest.mark.parametrize(
     ("name", "typeset"),
     [
-        ("w\\", r"\text{w}\backslash "),
-        ("a_b", r"\text{a}\_\text{b}"),
-        ("a|{b", r"\text{a}{|}\{\text{b}"),
+        ("w\\", r"w\backslash "),
+        ("a_b", r"a\_b"),
+        ("a|{b", r"a{|}\{b"),
         ("$5%", r"\$\text{5}\%"),
-        ("<b>&", r"{<}\text{b}{>}\&"),
+        ("<b>&", r"{<}b{>}\&"),
     ],
 )
 def test_names_stay_text(name, typeset):
@@ -144,6 +144,6 @@ def test_a_dense_layer_on_sequences_reads_as_one_product(make, bias):
 
 @pytest.mark.parametrize(("dtype", "power"), [(np.float32, 30), (np.float64, 200)])
 def test_the_norm_of_huge_numbers_does_not_overflow(dtype, power):
-    w = tg.Tensor(np.array([3, 4], dtype) * 10.0**power, requires_grad=True, name="w")
+    w = tg.Tensor(np.array([3, 4, 0, 0, 0], dtype) * 10.0**power, requires_grad=True, name="w")
     first = str(tg.explain(w.sum(), w)).splitlines()[1]
     assert float(first.rpartition(" ")[2]) == pytest.approx(5 * 10.0**power)

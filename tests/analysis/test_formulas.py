@@ -8,13 +8,18 @@ import pytest
 
 import tinygrad_ann as tg
 from support import finite_differences, leaf
-from tinygrad_ann.analysis.diagrams.boxes import describe, norm
+from tinygrad_ann.analysis.diagrams.boxes import describe
+from tinygrad_ann.analysis.diagrams.flows import Gradients
 from tinygrad_ann.analysis.formulas.notation import text
-from tinygrad_ann.analysis.formulas.numerals import number
+from tinygrad_ann.analysis.formulas.numerals import norm, number
 
 
 def last_box(result):
     return describe(result.named("y")).boxes[-1]
+
+
+def rule(edge, width=60):
+    return text(Gradients(describe(leaf(1.0) * 2)).rule(edge, width))
 
 
 def evaluate(formula, **names):
@@ -79,33 +84,37 @@ def test_a_rule_that_only_works_on_arrays_keeps_its_numbers():
     [edge] = last_box(erf(leaf(-0.5, "x"))).inputs
     assert edge.derivative(50) is None
     assert edge.local == 0.5
-    assert text(edge.rule(50)) == "∇y back through erf"
+    assert rule(edge) == "∇y back through erf"
 
 
 def test_a_long_rule_is_shortened_to_fit():
-    def rule(g, y, x):
+    def long_rule(g, y, x):
         for _ in range(5):
             x = tg.sin(x) + 1
         return g * x
 
-    [edge] = last_box(tg.primitive("wave", np.sin, rule)(leaf([1.0, 2.0], "x"))).inputs
-    assert text(edge.rule(24)) == "∇y ⊙ (sin(… + 1) + 1)"
+    [edge] = last_box(tg.primitive("wave", np.sin, long_rule)(leaf([1.0, 2.0], "x"))).inputs
+    assert rule(edge, 24) == "∇y ⊙ (sin(… + 1) + 1)"
 
 
 @pytest.mark.parametrize(
     ("f", "formula", "rules"),
     [
         (lambda a, v: a + v, "a + v", ["∇y", "∇y.sum(0)"]),
-        (lambda a, v: a.T @ a, "aᵀ @ a", ["(∇y @ aᵀ)ᵀ", "a @ ∇y"]),
-        (lambda a, v: a[1:, 0], "a[1:, 0]", ["∇y into [1:, 0]"]),
-        (lambda a, v: a.softmax(0), "softmax(a, axis=0)", ["y ⊙ (∇y − (∇y ⊙ y).sum(0))"]),
+        (lambda a, v: a.T @ a, "aᵀ @ a", ["a @ ∇yᵀ", "a @ ∇y"]),
+        (lambda a, v: a[1:, 0], "a[1:, 0]", ["∇y into zeros(2, 3)[1:, 0]"]),
+        (
+            lambda a, v: a.softmax(0),
+            "softmax(a, axis=0)",
+            ["y ⊙ (∇y − (∇y ⊙ y).sum(0, keepdims=True))"],
+        ),
         (lambda a, v: (a**2).mean(), "mean(a²)", ["(∇y/6) · 2a"]),
     ],
 )
 def test_array_rules_read_as_in_a_textbook(f, formula, rules):
     box = last_box(f(leaf(np.ones((2, 3)), "a"), leaf(np.ones(3), "v")))
     assert text(box.formula(50)) == formula
-    assert [text(edge.rule(50)) for edge in box.inputs] == rules
+    assert [rule(edge) for edge in box.inputs] == rules
 
 
 def test_every_box_has_a_name_of_its_own():

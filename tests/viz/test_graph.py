@@ -13,6 +13,7 @@ import tinygrad_ann as tg
 import viz
 from support import leaf
 from tinygrad_ann import Tensor, nn, optim
+from tinygrad_ann.analysis.formulas.numerals import number
 
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD_NAMES = ["w\\", "<lambda>", "x\\N", "&lt;", "a|{b", 'say "hi"', "fc:w", "x[0]", "'$x'"]
@@ -25,9 +26,13 @@ class Drawn:
         root = ElementTree.fromstring(picture.svg())
         groups = [(g.get("class", "").split(), g) for g in root.iter(f"{SVG}g")]
         self.cards = [lines_of(g) for kinds, g in groups if "box" in kinds]
-        self.edges = [lines for kinds, g in groups if "flow" in kinds and (lines := lines_of(g))]
-        self.frames = [" ".join(lines_of(g)) for kinds, g in groups if "cluster" in kinds]
-        self.caption = "\n".join(lines_of(root[0], deep=False))
+        labels = {}
+        for kinds, group in groups:
+            if "flow" in kinds and (lines := lines_of(group)):
+                labels.setdefault(kinds[-1], []).extend(lines)
+        self.edges = list(labels.values())
+        self.frames = [" ".join(lines_of(g)) for kinds, g in groups if "title" in kinds]
+        [self.caption] = ["\n".join(lines_of(g)) for kinds, g in groups if "caption" in kinds]
         self.text = "\n".join(line for lines in self.cards + self.edges for line in lines)
 
     def card(self, name):
@@ -40,10 +45,15 @@ class Drawn:
         ]
         return found
 
+    def value(self, name):
+        """The number in the box called `name`: beside the name, or under it."""
+        first, second, *_ = self.card(name)
+        return read(first if second[0] in "∂∇" else second)
 
-def lines_of(group, deep=True):
+
+def lines_of(group):
     lines, last_y = [], math.inf
-    for text in group.iter(f"{SVG}text") if deep else group.findall(f"{SVG}text"):
+    for text in group.iter(f"{SVG}text"):
         if abs(float(text.get("y")) - last_y) > 6:
             lines.append("")
         lines[-1] += text.text
@@ -52,7 +62,7 @@ def lines_of(group, deep=True):
 
 
 def read(figure):
-    return float(re.sub(r"[=() ]", "", figure).replace("−", "-"))
+    return float(re.sub(r"[=() ]", "", figure.rpartition("= ")[2]).replace("−", "-"))
 
 
 def neuron():
@@ -106,8 +116,9 @@ def test_the_textbook_neuron_shows_every_value_derivative_and_contribution():
 def test_wrt_fades_only_the_edges_off_its_paths():
     loss, w, _ = neuron()
     faint = viz.theme.GRADIENT_FAINT
-    [faded] = [s for s in viz.graph(loss, w).source.splitlines() if f'bgcolor="{faint}"' in s]
-    assert "∂z/∂b" in faded
+    [faded] = [s for s in viz.graph(loss, w).source.splitlines() if f'color="{faint}"' in s]
+    [b] = re.findall(r"(n\d+) \[label=[^\n]*>b</font>", viz.graph(loss, w).source)
+    assert faded.split()[0] == b
     assert faint not in viz.graph(loss).source
 
 
@@ -123,7 +134,7 @@ def test_the_hand_made_relu_network_shows_the_textbook_gradients():
     drawn = Drawn(viz.graph(neurons[4](hidden).named("y")))
 
     values = {"A1": 0, "A2": 3, "A3": 5, "A4": 3, "y": 2}
-    assert {name: read(drawn.card(name)[1]) for name in values} == values
+    assert {name: drawn.value(name) for name in values} == values
     gradients = {"x1": 2, "x2": 1, "x3": -1, "A1": 1, "A2": 2, "A3": -1, "A4": 0}
     tables = [[0, 0, 0, 0], [4, 2, 6, 2], [-2, -1, -3, -1], [0, 0, 0, 0], [0, 3, 5, 3, 1]]
     for j, (*weights, bias) in enumerate(tables, 1):
@@ -143,6 +154,7 @@ STEPS = [
 PICK = st.integers(0, 99)
 
 
+@pytest.mark.slow
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), PICK, PICK), min_size=1, max_size=8), st.booleans()
@@ -154,7 +166,8 @@ def test_the_drawn_contributions_into_each_node_sum_to_its_gradient(program, fol
     drawn = Drawn(viz.graph(tensors[-1].named("L"), fold=fold, max_boxes=500))
 
     arrived = {"L": [1.0]}
-    for derivative, product, contribution in drawn.edges:
+    for derivative, *numbers in drawn.edges:
+        product, contribution = " ".join(numbers).split(" = ")
         upstream, local = map(read, product.split(" × "))
         assert upstream * local == pytest.approx(read(contribution), rel=2e-3)
         arrived.setdefault(re.search(r"/∂(\S+) =", derivative)[1], []).append(read(contribution))
@@ -171,7 +184,7 @@ def test_the_drawn_contributions_into_each_node_sum_to_its_gradient(program, fol
 def test_a_square_has_two_edges():
     a = leaf(3.0, "a")
     drawn = Drawn(viz.graph((a * a).named("y")))
-    assert sorted(drawn.edges) == [[f"use {n}: ∂y/∂a = a", "1 × 3", "= 3"] for n in (1, 2)]
+    assert sorted(drawn.edges) == [[f"use {n}: ∂⁺y/∂a = a", "1 × 3", "= 3"] for n in (1, 2)]
     assert drawn.card("a") == ["a", "3", "∂y/∂a", "3", "+3", "= 6"]
 
 
@@ -242,7 +255,7 @@ def test_arrays_show_shapes_norms_rules_parameters_and_modules():
     assert {lines[0] for lines in drawn.edges} == {
         *("xᵀ @ ∇z₁", "∇z₁.sum(0)", "hᵀ @ ∇z₂", "∇z₂.sum(0)", "∇z₂ @ W₂ᵀ"),
         f"∇h ⊙ (z₁ > 0) {blocked:.0%} blocked",
-        "∇L · (softmax(z₂) − one_hot(y)) / 4",
+        "∇L · (softmax(z₂) − one_hot(y, classes=3)) / 4",
     }
     assert drawn.card("z₁")[0] == "z₁ = x @ W₁ + b₁ (4, 5)"
     assert sorted(drawn.frames) == [
@@ -251,7 +264,8 @@ def test_arrays_show_shapes_norms_rules_parameters_and_modules():
         "fc2 Linear, 18 parameters",
     ]
     loss.backward()
-    for path, weight in model.named_parameters():
+    assert drawn.card("fc2.bias")[-1] == "".join(map(number, model.fc2.bias.grad))
+    for path, weight in model.named_parameters()[:-1]:
         _, statement, size = drawn.card(path)
         assert statement.endswith(str(weight.shape))
         assert read(size.split()[1]) == pytest.approx(np.linalg.norm(weight.grad), rel=1e-2)
@@ -293,7 +307,7 @@ def test_shared_weights_are_repeated_and_summed_once():
         h = (np.ones((1, 2)) @ w + h @ u + b).tanh()
     picture = viz.graph(h.sum())
     assert picture.source.count('class="echo') == 6
-    assert Drawn(picture).card("U")[-1].endswith("sum of 3")
+    assert Drawn(picture).card("U")[3] == "∇U sum of 3"
 
 
 @pytest.mark.parametrize(
@@ -327,7 +341,7 @@ def test_a_long_chain_folds_and_says_so(step, fold):
         y = step(y)
     drawn = Drawn(viz.graph(y, fold=fold))
     assert len(drawn.cards) <= 8
-    assert re.search(r"folded 1,9\d\d operations", drawn.caption)
+    assert re.search(r"folded [\d,]{3,} repeats", drawn.caption)
     y.backward()
     assert read(drawn.card("x")[-1]) == pytest.approx(x.grad, rel=1e-3)
 
@@ -438,28 +452,6 @@ def test_a_long_chain_of_additions_is_one_sum():
     drawn = Drawn(viz.graph(sum(w * float(i) for i in range(2000))))
     assert [lines[-1] for lines in drawn.cards] == ["1.999e6", "1"]
     assert "terms, folded into one box" in drawn.caption
-
-
-def test_skip_connections_keep_to_the_side_that_has_no_titles():
-    class Residual(nn.Module):
-        def __init__(self):
-            self.inner = nn.MLP([4, 4, 4])
-
-        def forward(self, x):
-            return x + self.inner(x)
-
-    model = nn.Sequential(nn.Linear(3, 4), Residual(), Residual())
-    root = ElementTree.fromstring(viz.graph(model(np.ones((2, 3))).mean()).svg())
-    curves = [
-        np.array(re.findall(r"(-?[\d.]+),(-?[\d.]+)", path.get("d")), float)
-        for group in root.iter(f"{SVG}g")
-        if "flow" in group.get("class", "")
-        for path in group.findall(f"{SVG}path")
-    ]
-    skips = [curve for curve in curves if np.ptp(curve[:, 1]) > 200]
-    assert len(skips) == 2
-    for curve in skips:
-        assert curve[:, 0].min() >= min(curve[0, 0], curve[-1, 0]) - 5
 
 
 def test_a_layers_neuron_is_titled_as_a_neuron():

@@ -8,7 +8,7 @@ import pytest
 
 import viz
 from support import leaf
-from viz import picture as module
+from viz import programs
 from viz.picture import Picture
 
 DRAW = """
@@ -31,7 +31,7 @@ def picture():
 def without_pygraphviz(tmp_path, monkeypatch):
     """A folder that is the whole PATH, on a machine where pygraphviz does not load."""
     (tmp_path / "pygraphviz.py").write_text("raise ImportError('libglib is missing')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     return tmp_path
 
@@ -81,7 +81,7 @@ def test_an_unknown_suffix_names_those_that_work(picture, tmp_path):
 
 
 def test_a_layout_that_takes_too_long_is_stopped(picture, monkeypatch):
-    monkeypatch.setattr(module, "TIME_LIMIT", 0.001)
+    monkeypatch.setattr(programs, "TIME_LIMIT", 0.001)
     with pytest.raises(TimeoutError, match="smaller part"):
         picture.svg()
 
@@ -94,9 +94,9 @@ def test_with_no_graphviz_at_all_the_error_says_what_to_install(picture, without
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for dot is a shell script")
 def test_a_system_dot_takes_over_when_pygraphviz_does_not_load(picture, without_pygraphviz):
     dot = without_pygraphviz / "dot"
-    dot.write_text('#!/bin/sh\necho "<svg>$*</svg>"')
+    dot.write_text('#!/bin/sh\necho "<svg>$1 $2</svg>" > "$4.svg"')
     dot.chmod(0o755)
-    assert picture.svg() == "<svg>-Kdot -Tsvg</svg>\n"
+    assert picture.svg() == "<svg>-Knop2 -Tsvg</svg>\n"
 
 
 def test_saving_makes_the_folder_as_saving_a_model_does(tmp_path):

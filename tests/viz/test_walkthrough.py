@@ -24,7 +24,7 @@ def diamond(name="x"):
 
 
 def sentences(walkthrough):
-    steps = json.loads(re.search(r"const steps = (.*);", walkthrough.html)[1])
+    steps = json.loads(re.search(r"const data = (.*);", walkthrough.html)[1])["steps"]
     return [step["sentence"] for step in steps]
 
 
@@ -91,7 +91,7 @@ def page(browser):
 
 
 def visible(page, selector):
-    return page.locator(f"{selector} text:visible").all_text_contents()
+    return page.locator(f"main {selector} text:visible").all_text_contents()
 
 
 @pytest.mark.slow

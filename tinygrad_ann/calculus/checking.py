@@ -12,6 +12,7 @@ import numpy as np
 from tinygrad_ann import ops
 from tinygrad_ann.calculus.sweeps import pull_back, span
 from tinygrad_ann.calculus.trees import Tree, leaves, paths, rebuild
+from tinygrad_ann.engine.access import trying
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.tensor import Tensor
@@ -84,7 +85,7 @@ def _prepare(
     first, again = outputs(), outputs()
     known = {p: path for model in models for path, p in model.named_parameters()}
     for x in span([start], first).others:
-        if x.op is None and x._born < start._born and x not in names:
+        if x.op is None and x.born < start.born and x not in names:
             names[x] = known.get(x) or x.name or f"(the tensor of shape {x.shape} that f uses)"
     _insist_on_float64([*names, *span(list(names), first).nodes], names)
     if not np.isfinite(_flat(first)).all():
@@ -139,7 +140,7 @@ class _Slopes(NamedTuple):
 
 def _scale(x: Tensor, index: Shape) -> float:
     """Steps grow with a large element, and the tolerance for its slopes shrinks in proportion."""
-    return max(1.0, abs(float(x._value[index])))
+    return max(1.0, abs(float(value_of(x)[index])))
 
 
 class _Comparison:
@@ -174,14 +175,10 @@ class _Comparison:
             raise AssertionError(self._report(*kink, kink=True))
 
     def _moved(self, x: Tensor, index: Shape, step: float) -> Array:
-        original, lent, moved = x._value, x._lent, x.numpy()
+        moved = x.numpy()
         moved[index] += step
-        x._value, x._lent = moved[()], False  # not an assignment: the caller's graphs stay valid
-        try:
-            with np.errstate(all="ignore"):
-                return _flat(self.outputs())
-        finally:
-            x._value, x._lent = original, lent
+        with trying(x, moved[()]), np.errstate(all="ignore"):
+            return _flat(self.outputs())
 
     def _slopes(self, x: Tensor, index: Shape, shrink: float = 1) -> _Slopes:
         step = STEP * _scale(x, index) / shrink
@@ -232,7 +229,7 @@ class _Comparison:
             if not self._close(slope, (left, right), slack):
                 break
         element = self.names[x] + _subscript(index)
-        point = f"{element} = {x._value[index]:.6g}"
+        point = f"{element} = {value_of(x)[index]:.6g}"
         which = f"In the derivatives of order {self.order}: " if self.order > 1 else ""
         if kink:
             return (

@@ -140,18 +140,21 @@ conv: Operation = primitive(
     lambda x, kernel, **windows: _convolve(x, kernel, None, **windows),
     lambda g, y, x, kernel, **windows: conv_transpose(g, kernel, shape=x.shape, **windows),
     lambda g, y, x, kernel, **windows: correlate(g, x, **windows),
+    role="convolution",
 )
 conv_transpose: Operation = primitive(
     "conv_transpose",
     _image_gradient,
     lambda g, y, maps, kernel, shape, **windows: conv(g, kernel, **windows),
     lambda g, y, maps, kernel, shape, **windows: correlate(maps, g, **windows),
+    role="convolution",
 )
 correlate: Operation = primitive(
     "conv_correlate",
     _kernel_gradient,
     lambda g, y, maps, x, **windows: conv(x, g, **windows),
     lambda g, y, maps, x, **windows: conv_transpose(maps, g, shape=x.shape, **windows),
+    role="convolution",
 )
 conv_with_bias: Operation = primitive(
     "conv_with_bias",
@@ -159,6 +162,7 @@ conv_with_bias: Operation = primitive(
     lambda g, y, x, kernel, bias, **windows: conv_transpose(g, kernel, shape=x.shape, **windows),
     lambda g, y, x, kernel, bias, **windows: correlate(g, x, **windows),
     lambda g, y, x, kernel, bias, **windows: g.sum((0, 2, 3)),
+    role="convolution",
 )
 
 

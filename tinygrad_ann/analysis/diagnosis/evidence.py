@@ -16,16 +16,14 @@ from tinygrad_ann.analysis.recorded.provenance import (
     live_inputs,
     module_of,
     op_name,
+    role_of,
 )
 from tinygrad_ann.engine.backward import backpropagate
 from tinygrad_ann.engine.graph import ancestors
-from tinygrad_ann.engine.primitive import is_tensor
+from tinygrad_ann.engine.primitive import is_tensor, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.nn import Module
-
-CONVOLUTIONS = ("conv", "conv_with_bias")
-NORMALISING = ("center", "standardize", "scale_shift")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +37,12 @@ class WeightUse:
     @property
     def data(self) -> Operand:
         """What the layer was applied to."""
-        return self.node._inputs[1 - self.position]
+        return self.node.record.inputs[1 - self.position]
 
     @property
     def is_convolution(self) -> bool:
         """Whether the units are channels."""
-        return op_name(self.node) in CONVOLUTIONS
+        return role_of(self.node) == "convolution"
 
     def by_unit(self, value: Value) -> Value:
         """An array laid out like the layer's input or output, as (observations, units)."""
@@ -54,7 +52,7 @@ class WeightUse:
 
 
 def _keeps_last_axis(node: Tensor) -> bool:
-    return node.shape[-1:] == np.shape(node._seen[0])[-1:]
+    return node.shape[-1:] == np.shape(node.record.seen[0])[-1:]
 
 
 class Evidence:
@@ -74,10 +72,10 @@ class Evidence:
         """The layer that each node is, if it is one, oldest first."""
         layers = {}
         for node in self.nodes:
-            if op_name(node) in ("linear", "matmul", *CONVOLUTIONS):
+            if role_of(node) in ("product", "convolution"):
                 for position in (0, 1):  # the second wins, as data may require a gradient too
-                    x = node._inputs[position]
-                    if is_weight(x) and node.size and np.size(node._seen[position]):
+                    x = node.record.inputs[position]
+                    if is_weight(x) and node.size and np.size(node.record.seen[position]):
                         layers[node] = WeightUse(node, before_rearranging(x), position)
         return layers
 
@@ -88,9 +86,11 @@ class Evidence:
             if term in self.layers:
                 return self.layers[term]
             name = op_name(term)
-            if name == "add" and len(term._live) == 2 and len(terms) < 8:
+            if name == "add" and len(term.record.live) == 2 and len(terms) < 8:
                 terms += [part for part in live_inputs(term) if part.shape == x.shape]
-            elif name in NORMALISING or (name == "reshape" and _keeps_last_axis(term)):
+            elif name in ("standardize", "scale_shift") or (
+                name == "reshape" and _keeps_last_axis(term)
+            ):
                 terms += live_inputs(term)[:1]
         return None
 
@@ -122,21 +122,21 @@ class Evidence:
         Trained networks have steep units and uneven gradients too. What tells them from stuck
         ones, whatever the loss and its scale, is that their layers are of some use.
         """
-        loss = self.loss._value.item()
-        without = self._replay({node: np.zeros_like(node._output) for node in nodes})
+        loss = value_of(self.loss).item()
+        without = self._replay({node: np.zeros_like(node.record.output) for node in nodes})
         return not without <= loss + margin * abs(loss)
 
     def _replay(self, changes: Mapping[Tensor, Value]) -> float:
         values = dict(changes)
         # A fused operation may also read a node that it sends no gradient to.
-        read = {x for node in self.nodes for x in node._inputs if op_name(x)}
-        for node in sorted(read | {self.loss}, key=attrgetter("_born")):
-            changed = [is_tensor(x) and x in values for x in node._inputs]
+        read = {x for node in self.nodes for x in node.record.inputs if op_name(x)}
+        for node in sorted(read | {self.loss}, key=attrgetter("born")):
+            changed = [is_tensor(x) and x in values for x in node.record.inputs]
             if node.op and node not in values and any(changed):
-                choices = zip(node._inputs, node._seen, changed)
+                choices = zip(node.record.inputs, node.record.seen, changed)
                 inputs = [values[x] if is_new else seen for x, seen, is_new in choices]
                 try:
-                    values[node] = node.op.evaluate(inputs, node._options)
+                    values[node] = node.op.evaluate(inputs, node.record.options)
                 except ValueError:  # an operation refuses the zeros, so they are no improvement
                     return np.inf
         return float(np.sum(values[self.loss]))
@@ -146,7 +146,7 @@ class Evidence:
         """The dotted path of each module and parameter, in the model or else in any that ran."""
         models = {id(self.model): self.model}
         for node in self.nodes if self.model is None else ():
-            scope = node._scope
+            scope = node.record.scope
             while scope and scope[2]:
                 scope = scope[2]
             if scope:
@@ -155,7 +155,7 @@ class Evidence:
             id(member): path
             for model in models.values()
             if model is not None
-            for path, member in model._members()
+            for path, member in model.named_members()
         }
 
     def name(self, x: Tensor) -> str:
@@ -164,12 +164,12 @@ class Evidence:
             label = self._paths.get(id(x)) or x.name
             return label or f"the tensor of shape {x.shape}"
         label = f"{x.name} ({x.op})" if x.name else x.op.name
-        if x._scope is not None:
-            path, kind = self._paths.get(id(module_of(x))), x._scope[1]
+        if x.record.scope is not None:
+            path, kind = self._paths.get(id(module_of(x))), x.record.scope[1]
             return f"{label} in {path} ({kind})" if path else f"{label} in {kind}"
         if x in self.layers:
             return f"{label} with {self.name(self.layers[x].weight)}"
-        sources = [source for source in live_inputs(x) if source.name or source._scope]
+        sources = [source for source in live_inputs(x) if source.name or source.record.scope]
         if sources and not x.name:
             return f"{label} after {self.name(sources[0])}"
         return label

@@ -60,13 +60,13 @@ def _first_layers(evidence: Evidence) -> Iterator[tuple[list[Tensor], Value]]:
     for layers in uses.values():
         first = layers[0]
         if not op_name(first.data):
-            data = first.node._seen[1 - first.position]
+            data = first.node.record.seen[1 - first.position]
             yield [layer.node for layer in layers], first.by_unit(data)
     for node in evidence.nodes:
         # An LSTM joins its data to its weights, and then is one operation.
-        if op_name(node) == "concatenate" and node._scope and node._scope[1] == "LSTM":
-            for position, data in enumerate(node._seen):
-                if position not in node._live and np.any(data):
+        if op_name(node) == "concatenate" and node.record.scope and node.record.scope[1] == "LSTM":
+            for position, data in enumerate(node.record.seen):
+                if position not in node.record.live and np.any(data):
                     yield [node], np.reshape(data, (-1, 1))
 
 
@@ -74,12 +74,21 @@ def unscaled_targets(evidence: Evidence) -> Iterator[Finding]:
     """A network with hidden layers is asked for numbers far larger than those that it gives."""
     last_layers = {layer for node, layer in evidence.next_layer.items() if node in evidence.layers}
     for node in evidence.nodes if last_layers else ():
-        if op_name(node) not in ("squared_error", "huber", "subtract") or len(node._live) != 1:
+        if (
+            op_name(node) not in ("squared_error", "huber", "subtract")
+            or len(node.record.live) != 1
+        ):
             continue
-        position = node._live[0]
-        if evidence.layer_behind(before_rearranging(node._inputs[position])) not in last_layers:
+        position = node.record.live[0]
+        if (
+            evidence.layer_behind(before_rearranging(node.record.inputs[position]))
+            not in last_layers
+        ):
             continue
-        outputs, targets = node._seen[position], np.asarray(node._seen[1 - position], float)
+        outputs, targets = (
+            node.record.seen[position],
+            np.asarray(node.record.seen[1 - position], float),
+        )
         if node in evidence.next_layer or not node.size:
             continue
         typical = np.median(np.abs(targets))
@@ -100,7 +109,7 @@ def identical_units(evidence: Evidence) -> Iterator[Finding]:
     copies = [layer.node for layer in layers if _has_identical_units(evidence, layer)]
     places = []
     if copies:
-        units = evidence.layers[copies[0]].by_unit(copies[0]._output).shape[1]
+        units = evidence.layers[copies[0]].by_unit(copies[0].record.output).shape[1]
         places.append((_first_of(evidence, copies), units))
     for depth, row in enumerate(rows_of_neurons(evidence.nodes)[:-1], 1):
         distinct = {tuple(w.item() for w in [*neuron.weights, neuron.bias]) for neuron in row}
@@ -117,7 +126,7 @@ def identical_units(evidence: Evidence) -> Iterator[Finding]:
 
 def _has_identical_units(evidence: Evidence, layer: WeightUse) -> bool:
     node, following = layer.node, evidence.next_layer.get(layer.node)
-    weights = node._seen[layer.position]
+    weights = node.record.seen[layer.position]
     if following is None or weights.ndim < 2 or not layer.weight.requires_grad:
         return False
     units_first = layer.is_convolution or layer.position == 0
@@ -126,11 +135,11 @@ def _has_identical_units(evidence: Evidence, layer: WeightUse) -> bool:
         return False
     if not weights.any():
         # Zero is a sound start for a side branch, whose units get different gradients.
-        passed_on = following.by_unit(following.node._seen[1 - following.position])
+        passed_on = following.by_unit(following.node.record.seen[1 - following.position])
         return _columns_agree(passed_on) and _columns_agree(layer.by_unit(evidence.gradients[node]))
     # Parallel units with different biases can be a design, as in XOR solved by hand.
     biased = [x for x in evidence.consumers[node] if op_name(x) == "add" and x.shape == node.shape]
-    if _columns_agree(layer.by_unit((biased or [node])[0]._output)):
+    if _columns_agree(layer.by_unit((biased or [node])[0].record.output)):
         return True
     return len(weights) > 1 and weights.shape[1] > 2 and not evidence.has_learned([node])
 
@@ -149,13 +158,13 @@ def _activations(evidence: Evidence, name: str) -> Iterator[tuple[list[Tensor], 
     """Each layer that ends in this activation: its nodes, their inputs by unit, and its samples."""
     groups: defaultdict[Tensor, list[tuple[WeightUse, Tensor]]] = defaultdict(list)
     for node in evidence.nodes:
-        if op_name(node) == name and (layer := evidence.layer_behind(node._inputs[0])):
+        if op_name(node) == name and (layer := evidence.layer_behind(node.record.inputs[0])):
             groups[layer.weight].append((layer, node))
     for uses in groups.values():
         layer, nodes = uses[0][0], [node for _, node in uses]
-        tables = [layer.by_unit(node._seen[0]) for node in nodes]
+        tables = [layer.by_unit(node.record.seen[0]) for node in nodes]
         if len({table.shape[1] for table in tables}) == 1:
-            data = layer.node._seen[1 - layer.position]
+            data = layer.node.record.seen[1 - layer.position]
             batch = data if layer.position else np.transpose(data)
             yield nodes, np.concatenate(tables), len(np.atleast_2d(batch))
 
@@ -163,7 +172,9 @@ def _activations(evidence: Evidence, name: str) -> Iterator[tuple[list[Tensor], 
 def dead_units(evidence: Evidence) -> Iterator[Finding]:
     """Nearly all of a layer's ReLUs are off for every sample."""
     for nodes, inputs, samples in _activations(evidence, "relu"):
-        is_unit = nodes[0] in evidence.next_layer or nodes[0]._scope  # and not part of a hinge loss
+        is_unit = (
+            nodes[0] in evidence.next_layer or nodes[0].record.scope
+        )  # and not part of a hinge loss
         if not is_unit or not inputs.any():
             continue
         highest, units = inputs.max(0), inputs.shape[1]

@@ -16,7 +16,7 @@ from tinygrad_ann.analysis.recorded.provenance import (
     op_name,
 )
 from tinygrad_ann.engine.backward import contribution
-from tinygrad_ann.engine.primitive import is_tensor
+from tinygrad_ann.engine.primitive import is_tensor, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
@@ -36,7 +36,7 @@ FIXES = {
 
 def non_finite(evidence: Evidence) -> Iterator[Finding]:
     """The origin of a loss that is not finite, or else of a gradient that is not."""
-    if not _is_finite(evidence.loss._value):
+    if not _is_finite(value_of(evidence.loss)):
         yield _origin_of_value(evidence, evidence.loss)
         return
     for leaf in evidence.nodes:
@@ -59,11 +59,15 @@ def _is_mask(node: Tensor, value: Value) -> bool:
 
 def _spoiled_inputs(node: Tensor) -> list[int]:
     """The positions of the inputs that `node` inherited its trouble from."""
-    spoiled = [i for i, x in enumerate(node._seen) if not (_is_finite(x) or _is_mask(node, x))]
+    spoiled = [
+        i for i, x in enumerate(node.record.seen) if not (_is_finite(x) or _is_mask(node, x))
+    ]
     if op_name(node) == "where":
-        chosen = np.asarray(node._seen[0], bool)
+        chosen = np.asarray(node.record.seen[0], bool)
         taken = {1: chosen, 2: ~chosen}
-        return [i for i in spoiled if i and not _is_finite(np.where(taken[i], node._seen[i], 0))]
+        return [
+            i for i in spoiled if i and not _is_finite(np.where(taken[i], node.record.seen[i], 0))
+        ]
     return spoiled
 
 
@@ -73,13 +77,17 @@ def _origin_of_value(evidence: Evidence, end: Tensor) -> Finding:
     for node in reversed(evidence.nodes):
         if node in trail and node.op is not None:
             first = node
-            trail.update(node._inputs[i] for i in _spoiled_inputs(node) if i in node._live)
+            trail.update(
+                node.record.inputs[i] for i in _spoiled_inputs(node) if i in node.record.live
+            )
 
     where = evidence.name(first)
     if first.op is None:
-        return Finding(KIND, where, f"it holds {_word(first._value)}.", "Give it a finite value.")
+        return Finding(
+            KIND, where, f"it holds {_word(value_of(first))}.", "Give it a finite value."
+        )
     for position in _spoiled_inputs(first):
-        x, seen = first._inputs[position], first._seen[position]
+        x, seen = first.record.inputs[position], first.record.seen[position]
         count = f"{np.size(seen) - np.isfinite(seen).sum()} of {np.size(seen)} values"
         if is_weight(x):
             problem = f"it already held {_word(seen)} ({count}) before this pass."
@@ -89,11 +97,13 @@ def _origin_of_value(evidence: Evidence, end: Tensor) -> Finding:
         problem = f"{label}, of shape {np.shape(seen)}, holds {_word(seen)} ({count})."
         return Finding(KIND, where, problem, "Drop or fill those values: np.isfinite finds them.")
 
-    if _is_mask(first, first._seen[0]) and not _is_finite(first._seen[0]):
-        problem = f"it made the first {_word(first._output)}, from inputs that are masked with −∞."
+    if _is_mask(first, first.record.seen[0]) and not _is_finite(first.record.seen[0]):
+        problem = (
+            f"it made the first {_word(first.record.output)}, from inputs that are masked with −∞."
+        )
         fix = "Leave at least one entry of each row unmasked, and keep masked ones out of the loss."
         return Finding(KIND, where, problem, fix)
-    problem = f"it made the first {_word(first._output)}, from {_ranges(first)}."
+    problem = f"it made the first {_word(first.record.output)}, from {_ranges(first)}."
     return Finding(KIND, where, problem, _fix(first))
 
 
@@ -117,15 +127,15 @@ def _sends_non_finite(evidence: Evidence, node: Tensor, x: Tensor) -> bool:
     if op_name(node) == "getitem":
         return not _is_finite(gradient)
     return not all(
-        _is_finite(contribution(node, position, gradient, node._output, node._seen))
-        for position in node._live
-        if node._inputs[position] is x
+        _is_finite(contribution(node, position, gradient, node.record.output, node.record.seen))
+        for position in node.record.live
+        if node.record.inputs[position] is x
     )
 
 
 def _ranges(node: Tensor) -> str:
     spans = []
-    for value in node._seen[:3]:
+    for value in node.record.seen[:3]:
         if np.size(value):
             low, high = float(np.min(value)), float(np.max(value))
             spans.append(f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}")
@@ -133,7 +143,7 @@ def _ranges(node: Tensor) -> str:
 
 
 def _fix(node: Tensor) -> str:
-    if not all(map(np.size, node._seen)):
+    if not all(map(np.size, node.record.seen)):
         return "Check that the batch or the selection has at least one element."
-    huge = any(np.max(np.abs(np.asarray(value, float))) > 1e15 for value in node._seen)
+    huge = any(np.max(np.abs(np.asarray(value, float))) > 1e15 for value in node.record.seen)
     return OVERFLOW if huge else FIXES.get(op_name(node), "Keep its inputs where it is finite.")

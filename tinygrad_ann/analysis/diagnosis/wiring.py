@@ -27,13 +27,13 @@ def accidental_broadcast(evidence: Evidence) -> Iterator[Finding]:
     axis themselves, or both sides are learned, or they go on to use the table as a table.
     """
     crossings = {node: pair for node in evidence.nodes if (pair := _column_and_row(node))}
-    if any(set(pair) <= set(node._live) for node, pair in crossings.items()):
+    if any(set(pair) <= set(node.record.live) for node, pair in crossings.items()):
         return
     suspects = [node for node, pair in crossings.items() if _is_prediction(node, *pair)]
     tables = set(evidence.descendants(suspects))
     for node in suspects:
         if _is_only_summed(evidence, node, tables):
-            column, row = (np.shape(node._seen[position]) for position in crossings[node])
+            column, row = (np.shape(node.record.seen[position]) for position in crossings[node])
             problem = (
                 f"shapes {column} and {row} were broadcast to {node.shape}, so every prediction "
                 "is paired with every target, not just its own."
@@ -51,7 +51,7 @@ def _is_pointwise(node: Tensor) -> bool:
 
 
 def _column_and_row(node: Tensor) -> tuple[int, int] | None:
-    shapes = [np.shape(value) for value in node._seen] if _is_pointwise(node) else []
+    shapes = [np.shape(value) for value in node.record.seen] if _is_pointwise(node) else []
     for row, shape in enumerate(shapes):
         if np.prod(shape) > 1 and (*shape, 1) in shapes and node.shape not in shapes:
             return shapes.index((*shape, 1)), row
@@ -59,14 +59,14 @@ def _column_and_row(node: Tensor) -> tuple[int, int] | None:
 
 
 def _is_prediction(node: Tensor, column: int, row: int) -> bool:
-    if column not in node._live and row not in node._live:
+    if column not in node.record.live and row not in node.record.live:
         return False
-    x = node._inputs[column if column in node._live else row]
+    x = node.record.inputs[column if column in node.record.live else row]
     if is_weight(x):
         return False
     while _is_pointwise(x):
         x = max(live_inputs(x), key=lambda source: source.size)
-    added_axis = op_name(x) in ("getitem", "reshape") and x._inputs[0].ndim < x.ndim
+    added_axis = op_name(x) in ("getitem", "reshape") and x.record.inputs[0].ndim < x.ndim
     return not added_axis
 
 
@@ -76,8 +76,11 @@ def _is_only_summed(evidence: Evidence, table: Tensor, tables: set[Tensor]) -> b
             if op_name(consumer) not in TOTALS:
                 if not _is_pointwise(consumer) or consumer.shape != table.shape:
                     return False
-                for position, seen in enumerate(consumer._seen):
-                    ours = position in consumer._live and consumer._inputs[position] in tables
+                for position, seen in enumerate(consumer.record.seen):
+                    ours = (
+                        position in consumer.record.live
+                        and consumer.record.inputs[position] in tables
+                    )
                     if np.shape(seen) == table.shape and not ours and seen.dtype != bool:
                         return False
     return True
@@ -88,11 +91,11 @@ def squashed_twice(evidence: Evidence) -> Iterator[Finding]:
     for node in evidence.nodes:
         if node.op is None:
             continue
-        name, source = op_name(node), before_rearranging(node._inputs[0])
-        by_hand = op_name(source) == "divide" and op_name(source._inputs[0]) == "exp"
+        name, source = op_name(node), before_rearranging(node.record.inputs[0])
+        by_hand = op_name(source) == "divide" and op_name(source.record.inputs[0]) == "exp"
         function = "softmax" if by_hand else op_name(source)
         if function == "softmax" and name in (*SOFTMAXES, "cross_entropy"):
-            totals = node._seen[0].sum(node._options.get("axis", -1))
+            totals = node.record.seen[0].sum(node.record.options.get("axis", -1))
             twice = np.allclose(totals, 1, atol=1e-3)
         else:
             squashes = ("sigmoid", "binary_cross_entropy_with_logits")
@@ -112,10 +115,10 @@ def softmax_axis(evidence: Evidence) -> Iterator[Finding]:
     for node in evidence.nodes:
         if op_name(node) not in SOFTMAXES or node.ndim < 2:
             continue
-        layer = evidence.layer_behind(node._inputs[0])
+        layer = evidence.layer_behind(node.record.inputs[0])
         if layer is None or layer.position == 0:  # in W @ x, the classes do lie along axis 0
             continue
-        axis, classes = node._options["axis"], layer.by_unit(node._output).shape[1]
+        axis, classes = node.record.options["axis"], layer.by_unit(node.record.output).shape[1]
         if axis in (0, -node.ndim) and classes > 1:
             problem = (
                 f"it runs over axis 0 of {node.shape}, the batch, so the samples compete with "

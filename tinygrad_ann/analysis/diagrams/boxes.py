@@ -6,18 +6,20 @@ may stand for a route through several rules.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_ann.analysis.diagrams.inlining import results_of
+from tinygrad_ann.analysis.diagrams.inlining import results_of, without_copies
 from tinygrad_ann.analysis.diagrams.long_sums import with_long_sums, written_sum
 from tinygrad_ann.analysis.diagrams.naming import name_all
-from tinygrad_ann.analysis.diagrams.sequence_layers import without_stacking
+from tinygrad_ann.analysis.diagrams.sequence_layers import with_whole_sequences
 from tinygrad_ann.analysis.formulas import terms
 from tinygrad_ann.analysis.formulas.notation import abridged, pruned
+from tinygrad_ann.analysis.formulas.rules import backward_rule
 from tinygrad_ann.analysis.formulas.terms import Term, applied, symbol
 from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, common_call
 from tinygrad_ann.analysis.recorded.vertices import Recording, Use, Vertex
@@ -40,6 +42,7 @@ class Box:
     call: ModuleCall | None = None
     title: str = ""
     details: str = ""
+    repeats: int = 0  # of one stretch, if that is what it hides
     inputs: list[Edge] = field(default_factory=list)
     uses: list[Edge] = field(default_factory=list)
 
@@ -105,6 +108,27 @@ class Edge:
         twins = [edge for edge in self.target.inputs if edge.live and edge.node is self.node]
         return twins.index(self) + 1 if len(twins) > 1 and self.is_direct else 0
 
+    @property
+    def summary(self) -> str:
+        """What `local` is made of, if the edge is not direct."""
+        if len(self.routes) > 1:
+            return f"a sum over {len(self.routes):,} uses"
+        if self.target.repeats and not self.source.is_source:
+            return f"a product over {self.target.title}"
+        return "the chain rule over the folded steps"
+
+    @cached_property
+    def partial(self) -> Term:
+        """The symbol for `local`: ∂⁺ if the source reaches the target by other ways as well."""
+        behind = [edge.source for edge in self.target.inputs if edge.live and edge is not self]
+        found = set(behind)
+        while behind and self.source not in found and len(self.source.uses) > 1:
+            new = {edge.source for edge in behind.pop().inputs if edge.live} - found
+            found |= new
+            behind += new
+        names = symbol(self.target.name), symbol((self.node or self.source).name)
+        return applied("∂⁺" if self.source in found else "∂", *names)
+
     @cached_property
     def node(self) -> Vertex | None:
         """The value that it carries, unless it carries several."""
@@ -136,22 +160,8 @@ class Edge:
         if not self.is_direct or self.local is None:
             return None
         one = self.routes[0][0].consumer.value.dtype.type(1)
-        term = terms.backward_rule(self.routes[0], terms.numeral(1), one)
+        term = backward_rule(self.routes[0], terms.numeral(1), one)
         return term and abridged(term, width, gaps=0)
-
-    def rule(self, width: int) -> Term | None:
-        """The formula of `contribution`, from the gradient of the target, if that has just one."""
-        result = self.target.node
-        if result is None:
-            return None
-        upstream = terms.nabla(result)
-        if self.is_direct:
-            term = terms.backward_rule(self.routes[0], upstream, result.gradient)
-            if shorter := term and abridged(term, width, gaps=1):
-                return shorter
-        steps = [use.consumer for use in self.routes[0]]
-        main = next((step for step in steps if step.kind != "linear"), result)
-        return applied("through", upstream, symbol(self.target.title or main.op))
 
     @property
     def blocked(self) -> float:
@@ -180,10 +190,20 @@ class Diagram:
     """`boxes` with inputs before their consumers, and `notes` on what was folded away."""
 
     boxes: list[Box]
-    root: Vertex
-    wrt: Vertex | None
+    nodes: list[Vertex]
+    wanted: list[Vertex]  # those whose derivatives were asked for
     trouble: Trouble | None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def root(self) -> Vertex:
+        """The result."""
+        return self.nodes[-1]
+
+    @property
+    def wrt(self) -> Vertex | None:
+        """The first of the `wanted`."""
+        return self.wanted[0] if self.wanted else None
 
     @property
     def edges(self) -> list[Edge]:
@@ -202,22 +222,23 @@ class Diagram:
         return next((box for box in self.boxes if node in box.members), None)
 
     def leading_to_wrt(self) -> set[Box]:
-        """The boxes on the paths between the root and `wrt`."""
-        found = set(filter(None, [self.box_of(self.wrt)]))
+        """The boxes on the paths between the root and the `wanted`."""
+        found = set(filter(None, map(self.box_of, self.wanted)))
         for box in self.boxes:
             if any(edge.live and edge.source in found for edge in box.inputs):
                 found.add(box)
         return found
 
 
-def describe(root: Tensor, wrt: Tensor | None = None, fold: bool = True) -> Diagram:
+def describe(root: Tensor, wanted: Sequence[Tensor] = (), fold: bool = True) -> Diagram:
     """The diagram of the pass that made `root`. Unless `fold`, each operation has its own box."""
-    recording = Recording(root, wrt)
+    recording = Recording(root, wanted)
     nodes = [node for node in recording.nodes if not node.is_literal]
+    asked_for = {recording.root, *recording.wanted}
     if fold:
-        nodes = without_stacking(nodes, recording.wrt)
+        nodes = with_whole_sequences(without_copies(nodes, asked_for), recording.wanted)
     trouble = _first_trouble(nodes)
-    on_show = {recording.root, recording.wrt, trouble and trouble.node}
+    on_show = {*asked_for, trouble and trouble.node}
     if fold:
         nodes = with_long_sums(nodes, on_show)
     results = results_of(nodes, on_show if fold else set(nodes))
@@ -233,7 +254,7 @@ def describe(root: Tensor, wrt: Tensor | None = None, fold: bool = True) -> Diag
     for node, box in boxes.items():
         if node.internal:
             box.call = common_call(edge.target.call for edge in box.uses)
-    return Diagram(list(boxes.values()), recording.root, recording.wrt, trouble)
+    return Diagram(list(boxes.values()), nodes, recording.wanted, trouble)
 
 
 def connect(source: Box, target: Box, routes: list[Route]) -> None:
@@ -241,17 +262,6 @@ def connect(source: Box, target: Box, routes: list[Route]) -> None:
     edge = Edge(source, target, routes)
     source.uses.append(edge)
     target.inputs.append(edge)
-
-
-def norm(value: Value) -> float:
-    """The length of an array, without overflowing on the way."""
-    flat = np.ravel(value)
-    if flat.dtype == np.float32:  # its squares fit in float64, so it needs no scaled copy
-        return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64)))
-    largest = float(np.max(np.abs(value), initial=0))
-    if not 0 < largest < np.inf:
-        return largest
-    return largest * float(np.linalg.norm(flat.astype(np.float64) / largest))
 
 
 def _routes(node: Vertex, shown: dict[Vertex, Box]) -> list[Route]:

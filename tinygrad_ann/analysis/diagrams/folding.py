@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Route, connect
 from tinygrad_ann.analysis.diagrams.long_sums import LARGEST_TERMS, largest_terms
+from tinygrad_ann.analysis.formulas.notation import text
 from tinygrad_ann.analysis.formulas.numerals import counted
+from tinygrad_ann.analysis.formulas.terms import ELLIPSIS
 from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, common_call, lineage
 from tinygrad_ann.analysis.recorded.vertices import Vertex
 
 _FIRST_STEPS, _LAST_STEPS = 2, 3  # what stays on show of a graph that is too long
 _MOST_INPUTS = 12
 _MOST_PARALLEL = 3
+_LONGEST_REPEAT = 12  # boxes
 _SMALL_MODULE = 6  # operations
 
 
@@ -26,6 +29,7 @@ class _Part(NamedTuple):
     details: str
     call: ModuleCall | None
     kind: str = ""
+    repeats: int = 0
 
 
 def shrink(diagram: Diagram, depth: int | None, max_boxes: int, tidy: bool = True) -> Diagram:
@@ -62,7 +66,7 @@ def _ways_to_close(diagram: Diagram, depth: int | None, tidy: bool) -> Iterator[
         return
 
     nodes = (node for box in diagram.boxes for node in box.members)
-    moves = Counter(node.call for node in nodes if node.op in ("reshape", "transpose"))
+    moves = Counter(node.call for node in nodes if node.op and node.primitive.rearranges)
     dull = {call for call in steps if call.is_built_in and moves[call] > 1}
     dull -= set(lineage(diagram.trouble and diagram.trouble.node.call))
     closed = dull if tidy else set()
@@ -141,10 +145,9 @@ def _without_middle(diagram: Diagram) -> Diagram:
     parts, hidden = [], []
     for is_kept, run in groupby(steps, kept.__contains__):
         if not is_kept and len(boxes := list(run)) > 1:
-            operations = sum(_operations(node) for box in boxes for node in box.members)
-            call = common_call(box.call for box in boxes)
-            parts.append(_Part(boxes, counted(operations, "operation"), "", call))
-            hidden.append(f"{parts[-1].title} ({boxes[0].name} to {boxes[-1].name})")
+            parts.append(part := _stretch(boxes))
+            kept.update(set(boxes) - set(part.boxes))
+            hidden.append(f"{part.title} ({part.boxes[0].name} to {part.boxes[-1].name})")
 
     sources = [box for box in diagram.boxes if box.is_source and box not in marked]
     if len(sources) > _MOST_INPUTS:
@@ -161,6 +164,26 @@ def _without_middle(diagram: Diagram) -> Diagram:
     return shrunk
 
 
+def _stretch(boxes: list[Box]) -> _Part:
+    """One part for steps that ran in turn. If they repeat, it takes whole repeats, and says so."""
+    shapes = [[(x.op, x.shape, _constants(x)) for x in box.members] for box in boxes]
+    call = common_call(box.call for box in boxes)
+    for period in range(1, min(len(boxes) // 2, _LONGEST_REPEAT) + 1):
+        if shapes[period:] == shapes[:-period] and not any(box.title for box in boxes):
+            repeats, rest = divmod(len(boxes), period)
+            first = boxes[rest : rest + period]
+            formulas = [f"{box.name} = {text(box.formula(30) or ELLIPSIS)}" for box in first]
+            steps = formulas if period <= 2 else [formulas[0], "…", formulas[-1]]
+            details = f"of steps like {', '.join(steps)}"
+            return _Part(boxes[rest:], counted(repeats, "repeat"), details, call, repeats=repeats)
+    operations = sum(_operations(node) for box in boxes for node in box.members)
+    return _Part(boxes, counted(operations, "operation"), "", call)
+
+
+def _constants(node: Vertex) -> list[bool]:
+    return [x.is_literal for x in node.inputs]
+
+
 def _merged(diagram: Diagram, parts: list[_Part]) -> Diagram:
     """A copy of `diagram` with one box for each part, and one edge for each bundle of edges."""
     new = {box: replace(box, inputs=[], uses=[]) for box in diagram.boxes}
@@ -173,7 +196,8 @@ def _merged(diagram: Diagram, parts: list[_Part]) -> Diagram:
         ]
         members = [node for box in part.boxes for node in box.members]
         node = results[0].node if len(results) == 1 else None
-        new.update(dict.fromkeys(inside, Box(node, members, part.call, part.title, part.details)))
+        whole = Box(node, members, part.call, part.title, part.details, part.repeats)
+        new.update(dict.fromkeys(inside, whole))
 
     bundles: defaultdict[tuple[Box, Box, bool], list[Route]] = defaultdict(list)
     for edge in diagram.edges:

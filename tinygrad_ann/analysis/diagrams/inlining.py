@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from tinygrad_ann.analysis.formulas.notation import FORMS
 from tinygrad_ann.analysis.formulas.numerals import number
-from tinygrad_ann.analysis.recorded.vertices import Vertex
+from tinygrad_ann.analysis.recorded.vertices import Vertex, without
 
-_ARITHMETIC = ("add", "subtract", "negative", "multiply", "matmul", "linear")
+_ARITHMETIC = ("add", "subtract", "negative", "multiply")
 _MOST_INPUTS = 5
 _FORMULA_WIDTH = 34  # characters, roughly
 _TERM_WIDTH = 14  # of each term of a long sum
@@ -31,7 +32,7 @@ def results_of(nodes: list[Vertex], on_show: set[Vertex | None]) -> dict[Vertex,
     formulas: dict[Vertex, _Formula] = {}
     inside_curve: set[Vertex] = set()
     for node in reversed(nodes):
-        is_curved = node.op not in _ARITHMETIC and node.kind != "linear"
+        is_curved = not _is_arithmetic(node) and node.kind != "linear"
         inputs = sum(x.gradient is not None for x in node.inputs)
         width = _width(node)
         formula = _Formula(node, width, inputs, is_curved)
@@ -46,7 +47,7 @@ def results_of(nodes: list[Vertex], on_show: set[Vertex | None]) -> dict[Vertex,
             elif is_curved:
                 fits = fits and outer.inputs == 1 and not outer.is_curved
             if consumer.op == "long_sum":  # it takes any number of terms, each with its own room
-                if node.op in _ARITHMETIC and node.call is consumer.call:
+                if _is_arithmetic(node) and node.call is consumer.call:
                     spent = _FORMULA_WIDTH - _TERM_WIDTH
                     formula = _Formula(consumer, spent + width, inputs, is_curved=True)
             elif fits:
@@ -59,6 +60,25 @@ def results_of(nodes: list[Vertex], on_show: set[Vertex | None]) -> dict[Vertex,
             inside_curve.add(node)
         formulas[node] = formula
     return {node: formula.result for node, formula in formulas.items()}
+
+
+def without_copies(nodes: list[Vertex], on_show: Container[Vertex]) -> list[Vertex]:
+    """`nodes`, less those that only hand a value on, as a derivative's graph has many."""
+    dropped = set()
+    for node in nodes:
+        if node.is_copy and not node.name and node not in on_show and node.operands[0].live:
+            dropped.add(node)
+            for use in node.uses:
+                use.consumer.inputs[use.position] = node.inputs[0]
+    for node in reversed(nodes[:-1]):  # and whatever only they needed
+        if node.gradient is None and all(use.consumer in dropped for use in node.uses):
+            dropped.add(node)
+    return without(nodes, dropped) if dropped else nodes
+
+
+def _is_arithmetic(node: Vertex) -> bool:
+    is_scaling = node.op == "divide" and node.inputs[1].is_literal
+    return node.op in _ARITHMETIC or node.role == "product" or is_scaling
 
 
 def _width(node: Vertex) -> int:

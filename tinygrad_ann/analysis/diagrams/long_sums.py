@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from tinygrad_ann.analysis.formulas.notation import ELLIPSIS, text
-from tinygrad_ann.analysis.formulas.terms import Term, joined, mention
+from tinygrad_ann.analysis.formulas.notation import text
+from tinygrad_ann.analysis.formulas.terms import ELLIPSIS, Term, joined, mention
 from tinygrad_ann.analysis.recorded.vertices import Use, Vertex, stand_in, without
 from tinygrad_ann.engine.primitive import Operation, primitive
 
@@ -32,7 +32,7 @@ def with_long_sums(nodes: list[Vertex], on_show: Container[Vertex | None]) -> li
             if x.op == "add" and not x.name and is_private:
                 partial_sums.append(x)
                 unvisited += x.operands[::-1]
-            else:
+            elif not (x.is_literal and x.value == 0):  # where Python's sum() starts
                 terms.append(use)
         if len(terms) >= _FEWEST_TERMS:
             merged.update(partial_sums)

@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from itertools import count
 
 from tinygrad_ann.analysis.formulas.numerals import subscript, superscript
+from tinygrad_ann.analysis.recorded.module_calls import ModuleCall
 from tinygrad_ann.analysis.recorded.vertices import Vertex
-
-_SUMS = ("add", "long_sum", "linear", "matmul", "conv", "conv_with_bias")
-_ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid", "tanh", "rbf")
 
 
 def name_all(nodes: list[Vertex]) -> None:
@@ -27,6 +25,12 @@ def name_all(nodes: list[Vertex]) -> None:
     if anonymous and _feeds_first_operation(anonymous[0], nodes):
         unsettled[anonymous[0]], anonymous[0].internal = "x", False
 
+    for node, name in _by_layer(nodes).items():
+        if name not in taken:
+            node.name = name
+            taken.add(name)
+            unsettled.pop(node, None)
+
     wanted = Counter(unsettled.values())
     numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
     for node, stem in unsettled.items():
@@ -41,14 +45,26 @@ def _letter(node: Vertex, root: Vertex) -> str:
     if node.origin:
         return node.origin.rpartition(".")[2] if node.origin[-1].isalpha() else node.origin
     if node.gradient is None:
-        losses = ("entropy", "error", "loss", "huber", "hinge")
-        is_target = any(word in use.consumer.op for use in node.uses for word in losses)
+        is_target = any(use.consumer.role == "loss" and use.position == 1 for use in node.uses)
         return "y" if is_target else "c"
     if not node.op:
         return "w"
     if node is root:
         return "out" if node.shape or node.call else "L"
-    return "z" if node.op in _SUMS else "h" if node.op in _ACTIVATIONS else "v"
+    is_sum = node.op in ("add", "long_sum") or node.role in ("product", "convolution")
+    return "z" if is_sum else "h" if node.role == "activation" else "v"
+
+
+def _by_layer(nodes: list[Vertex]) -> dict[Vertex, str]:
+    """Number the letters of each layer's parameters alike, so that W₃ stands beside b₃."""
+    layers: defaultdict[ModuleCall, dict[str, Vertex]] = defaultdict(dict)
+    times = Counter(node.name for node in nodes)
+    for node in nodes:
+        is_parameter = node.internal and node.shape and node.gradient is not None and node.uses
+        if is_parameter and len(node.name) == 1 and (call := node.uses[0].consumer.call):
+            layers[call].setdefault(node.name, node)
+    alike = [layer for layer in layers.values() if any(times[letter] > 1 for letter in layer)]
+    return {x: _numbered(x.name, n) for n, layer in enumerate(alike, 1) for x in layer.values()}
 
 
 def _feeds_first_operation(constant: Vertex, nodes: list[Vertex]) -> bool:

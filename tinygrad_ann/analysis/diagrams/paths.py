@@ -58,13 +58,16 @@ def paths_to_wrt(diagram: Diagram, most: int) -> Paths:
         )
         trails[box] = longer[:most]
         rest[box] = sum(trail.product for trail in longer[most:])
-        rest[box] += sum(_times(rest[edge.target], edge) for edge in box.senders)
+        unlisted = (edge for edge in box.senders if counts[edge.target] > most)
+        rest[box] += sum(_times(rest[edge.target], edge) for edge in unlisted)
     return Paths(counts[end], [_path(trail, root) for trail in trails[end]], rest[end])
 
 
 def _times(upstream: float, edge: Edge) -> float:
     assert edge.local is not None
-    return upstream and upstream * edge.local  # as in the engine, nothing × ∞ is nothing
+    product = upstream * edge.local
+    # Where the engine takes 0 × ∞ for 0, so does every path through that edge.
+    return 0.0 if math.isnan(product) and not math.isnan(edge.contribution) else product
 
 
 def _path(end: _Trail, root: Box) -> Path:
@@ -72,6 +75,6 @@ def _path(end: _Trail, root: Box) -> Path:
     trail: _Trail | None = end
     while trail is not None and trail.edge is not None:
         names.append(trail.edge.source.name)
-        factors.append(_times(1.0, trail.edge))
+        factors.append(math.nan if trail.edge.local is None else trail.edge.local)
         trail = trail.before
     return Path([root.name, *names[::-1]], factors[::-1], end.product)

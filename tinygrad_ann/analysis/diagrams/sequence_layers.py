@@ -5,21 +5,23 @@ For speed, it runs as reshape(reshape(x) @ W + b), with every step of every sequ
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from tinygrad_ann.analysis.recorded.vertices import Use, Vertex, without
 
 
-def without_stacking(nodes: list[Vertex], wrt: Vertex | None) -> list[Vertex]:
+def with_whole_sequences(nodes: list[Vertex], on_show: Container[Vertex]) -> list[Vertex]:
     """`nodes`, with each such product taking the place of the two reshapes around it."""
 
     def is_hidden(node: Vertex) -> bool:
-        return len(node.uses) == 1 and not node.name and node is not wrt
+        return len(node.uses) == 1 and not node.name and node not in on_show
 
     dropped = set()
     for result in nodes:
         if result.op != "reshape" or len(result.shape) < 3:
             continue
         product = result.inputs[0]
-        if product.op not in ("linear", "matmul") or not is_hidden(product):
+        if product.role != "product" or not is_hidden(product):
             continue
         rows = product.inputs[0]
         if len(rows.shape) != 2 or product.shape[1:] != result.shape[-1:] or not is_hidden(rows):

@@ -1,32 +1,36 @@
-"""Spell out the chain rule for one gradient, with the numbers filled in."""
+"""Spell out the chain rule for a derivative, with the numbers filled in."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Edge, describe, norm
+from tinygrad_ann.analysis.diagrams.boxes import Box, Edge, describe
+from tinygrad_ann.analysis.diagrams.flows import Direction, Flow, flow_of
 from tinygrad_ann.analysis.diagrams.paths import Path, Paths, paths_to_wrt
-from tinygrad_ann.analysis.formulas.notation import ELLIPSIS, latex, text
-from tinygrad_ann.analysis.formulas.numerals import counted
+from tinygrad_ann.analysis.explanations.tables import Table
+from tinygrad_ann.analysis.formulas.latex import latex
+from tinygrad_ann.analysis.formulas.notation import text
+from tinygrad_ann.analysis.formulas.numerals import counted, is_small, norm, number, precision
 from tinygrad_ann.analysis.formulas.terms import (
+    ELLIPSIS,
     Term,
+    added_up,
     applied,
     joined,
     mention,
-    nabla,
     numeral,
-    symbol,
+    words,
 )
-from tinygrad_ann.analysis.recorded.vertices import Vertex
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
 # Formulas that are all equal, the first being what is explained. A lone one is only a remark.
 Equation: TypeAlias = list[Term]
+Section: TypeAlias = tuple[str, list[Equation]]
 
 _MOST_PATHS = 6
 _MOST_NODES = 16
@@ -39,37 +43,58 @@ _WIDTH = 70
 class Explanation:
     """A derivation that prints as text, and shows as LaTeX in a notebook.
 
-    `total` is the gradient, and `paths` holds the largest paths that make it up.
+    `total` is the derivative, and `paths` holds the largest paths that make it up. For a list of
+    inputs, each is a list.
     """
 
     total: Value
-    paths: Paths
-    sections: list[tuple[str, list[Equation]]]
+    paths: Paths | list[Paths]
+    sections: list[Section]
+    _flows: list[Flow]
+    _digits: int
 
     def __repr__(self) -> str:
-        return "\n\n".join(
-            "\n".join([heading, *map(_as_text, equations)]) for heading, equations in self.sections
-        )
+        with precision(self._digits):
+            return "\n\n".join(
+                "\n".join([heading, *map(as_text, equations)])
+                for heading, equations in self.sections
+            )
 
     def latex(self) -> str:
-        """The derivation as an `aligned` environment."""
+        """The derivation as an `aligned` environment, which needs the package amsmath."""
         rows = []
-        for heading, equations in self.sections:
-            rows.append(rf"& {latex(symbol(heading))} \\[4pt]")
-            for equation in equations:
-                first, *others = _lines(equation, latex)
-                rows.append(rf"& \quad {first} \\")
-                rows += [rf"& \qquad = {other} \\" for other in others]
-            rows[-1] += "[10pt]"
+        with precision(self._digits):
+            for heading, equations in self.sections:
+                rows.append(rf"& {latex(words(heading))} \\" + "[4pt]" * bool(equations))
+                for equation in equations:
+                    first, *others = _lines(equation, latex)
+                    rows.append(rf"& \quad {first} \\")
+                    rows += [rf"& \qquad = {other} \\" for other in others]
+                rows[-1] += "[10pt]"
         return "\n".join([r"\begin{aligned}", *rows, r"\end{aligned}"])
+
+    def table(self) -> Table:
+        """The evaluation trace: a row for each value, with its formula, rule and derivatives."""
+        with precision(self._digits):
+            return _trace(self._flows, self._digits)
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
 
 
-def _as_text(equation: Equation) -> str:
+def as_text(equation: Equation) -> str:
+    """An equation, indented, on as many lines as it needs."""
     indent = " " * min(len(text(equation[0])), 12)
-    return "  " + f"\n  {indent} = ".join(_lines(equation, text))
+    lines = f"\n  {indent} = ".join(_lines(equation, text)).split("\n")
+    return "\n".join(map(_with_rows, ["  " + lines[0], *lines[1:]]))
+
+
+def _with_rows(line: str) -> str:
+    """A line that ends in a matrix, with each row of that under the one before."""
+    before, sign, matrix = line.rpartition("= [[")
+    if not sign or not matrix.endswith("]]"):
+        return line
+    return before + sign + matrix.replace("], [", "],\n" + " " * (len(before) + 3) + "[")
 
 
 def _lines(equation: Equation, write: Callable[[Term], str]) -> list[str]:
@@ -80,116 +105,158 @@ def _lines(equation: Equation, write: Callable[[Term], str]) -> list[str]:
     return [" = ".join(steps[:2]), *steps[2:-2], " = ".join(steps[-2:])]
 
 
-def explanation_of(loss: Tensor, wrt: Tensor) -> Explanation:
+def explanation_of(
+    loss: Tensor, wrt: Tensor | Sequence[Tensor], mode: Direction, digits: int, fold: bool
+) -> Explanation:
     """Work out `explain`."""
-    diagram = describe(loss, wrt)
-    root, end = diagram.root, diagram.wrt
-    if end is None:
+    is_list = isinstance(wrt, (list, tuple))
+    wanted = list(wrt) if isinstance(wrt, (list, tuple)) else [wrt]
+    if wrt is None or not wanted:
         raise TypeError("explain needs the tensor whose gradient to explain: explain(loss, w).")
-    on_paths = diagram.leading_to_wrt()
-    boxes = [box for box in diagram.boxes if box in on_paths]
-    paths = paths_to_wrt(diagram, _MOST_PATHS)
-    writer = _Writer(diagram, scalars=bool(paths.largest))
+    with precision(digits):
+        diagram = describe(loss, wanted, fold)  # type: ignore[arg-type]
+        singles = [replace(diagram, wanted=[end]) for end in diagram.wanted]
+        flows = [flow_of(each, mode) for each in (singles if mode == "forward" else [diagram])]
+        paths = [paths_to_wrt(each, _MOST_PATHS) for each in singles]
+        scalars = all(each.largest for each in paths)
 
-    remark = f" (∇ is the gradient of the sum of {root.name})" if root.shape else ""
-    sections = [
-        (f"Forward, from {end.name} to {root.name}:", _some(boxes, writer.value)),
-        (f"Backward, node by node{remark}:", _some(boxes[::-1], writer.gradient)),
-    ]
-    if paths.largest and end is not root:
-        heading = f"{end.name} reaches {root.name} by {counted(paths.in_all, 'path')}. Multiply"
-        heading += " along each, then add them:" if paths.in_all > 1 else " along it:"
-        sections.append((heading, writer.sum_over(paths, end)))
-    return Explanation(np.array(end.gradient)[()], paths, sections)
+        root, on_paths = diagram.root, diagram.leading_to_wrt()
+        boxes = [box for box in diagram.boxes if box in on_paths]
+        inputs = ", ".join(end.name for end in diagram.wanted)
+        sections = [(f"Forward, from {inputs} to {root.name}:", _some(boxes, _value))]
+        sections += [_node_by_node(flow, scalars) for flow in flows]
+        totals = []
+        for index, (end, found) in enumerate(zip(diagram.wanted, paths)):
+            flow, last = (flows[index], root) if mode == "forward" else (flows[0], end)
+            totals.append(np.array(flow.amount(last))[()])
+            if found.largest and end is not root:
+                heading = f"{end.name} reaches {root.name} by {counted(found.in_all, 'path')}. "
+                heading += "Multiply along " + (
+                    "each, then add them:" if found.in_all > 1 else "it:"
+                )
+                sections.append((heading, _sum_over(found, flow.fraction(last), totals[-1])))
+        edges = [edge for box in _ends(boxes) for edge in box.uses[:_MOST_TERMS]] if scalars else []
+        sections += [(note, []) for note in flows[0].conventions(edges)]
+    if is_list:
+        return Explanation(totals, paths, sections, flows, digits)
+    return Explanation(totals[0], paths[0], sections, flows, digits)
+
+
+def _node_by_node(flow: Flow, scalars: bool) -> Section:
+    start, on_paths = flow.start, flow.diagram.leading_to_wrt()
+    boxes = [box for box in flow.diagram.boxes if box in on_paths]
+    if flow.mark == "∇":
+        remark = f" (∇ is the gradient of the sum of {start.name})" if start.shape else ""
+        heading, boxes = f"Backward, node by node{remark}:", boxes[::-1]
+    else:
+        moving = f"every element of {start.name}" if start.shape else start.name
+        heading = f"Tangents, node by node, as {moving} moves at the rate 1:"
+
+    def equation(box: Box) -> Equation:
+        edges = [edge for edge in flow.arriving(box) if edge.source in on_paths]
+        return chain_rule(flow, box, edges, scalars)
+
+    return heading, _some(boxes, equation)
+
+
+def _ends(boxes: list[Box]) -> list[Box]:
+    half = _MOST_NODES // 2
+    return boxes if len(boxes) <= _MOST_NODES else boxes[:half] + boxes[-half:]
 
 
 def _some(boxes: list[Box], equation: Callable[[Box], Equation]) -> list[Equation]:
-    if len(boxes) <= _MOST_NODES:
-        return list(map(equation, boxes))
-    half = _MOST_NODES // 2
-    gap = symbol(f"… {counted(len(boxes) - 2 * half, 'more node')} …")
-    return [*map(equation, boxes[:half]), [gap], *map(equation, boxes[-half:])]
+    equations = list(map(equation, _ends(boxes)))
+    if more := len(boxes) - len(equations):
+        equations.insert(_MOST_NODES // 2, [words(f"… {counted(more, 'more node')} …")])
+    return equations
 
 
-@dataclass
-class _Writer:
-    diagram: Diagram
-    scalars: bool
+def _value(box: Box) -> Equation:
+    assert box.node is not None
+    return [mention(box.node), *filter(None, [box.formula(_WIDTH)]), amount(box.node.value)]
 
-    def value(self, box: Box) -> Equation:
-        assert box.node is not None
-        formula = box.formula(_WIDTH)
-        return [mention(box.node), *filter(None, [formula]), _amount(box.node.value)]
 
-    def gradient(self, box: Box) -> Equation:
-        assert box.node is not None
-        edges = box.senders
-        steps = [self._name(box.node)]
-        if edges and self.scalars:
-            # One use of several, as in a·a, has no partial derivative of its own to name.
-            if not any(edge.ordinal for edge in edges[:_MOST_TERMS]):
-                steps.append(_sum(edges, self._by_name))
-            steps += [_sum(edges, self._by_formula), _sum(edges, self._by_number)]
-            if len(edges) > 1:
-                steps.append(_sum(edges, lambda edge: numeral(edge.contribution)))
-        elif edges:
-            steps.append(_sum(edges, lambda edge: edge.rule(_WIDTH) or ELLIPSIS))
-        steps.append(_amount(box.node.gradient))
-        return list({text(step): step for step in steps}.values())
+def chain_rule(flow: Flow, box: Box, edges: list[Edge], scalars: bool) -> Equation:
+    """The derivative at `box`, from what these `edges` bring: in names, formulas and numbers."""
+    assert box.node is not None
 
-    def sum_over(self, paths: Paths, end: Vertex) -> list[Equation]:
-        equations = [[*path_terms(path), numeral(path.product)] for path in paths.largest]
-        products = [path.product for path in paths.largest]
-        if others := paths.in_all - len(products):
-            equations.append([symbol(counted(others, "other path")), numeral(paths.rest)])
-            products.append(paths.rest)
-        summands = [joined("+", list(map(numeral, products)))] if len(products) > 1 else []
-        return [*equations, [self._name(end), *summands, numeral(end.gradient)]]
+    def times(edge: Edge, incoming: Callable[[Value], Term], local: Term) -> Term:
+        sender = flow.ends(edge)[0]
+        return local if sender is flow.start else applied("×", incoming(sender), local)
 
-    def _name(self, node: Vertex) -> Term:
-        return (
-            applied("∂", mention(self.diagram.root), mention(node)) if self.scalars else nabla(node)
-        )
+    total = flow.amount(box.node)
+    steps, result = [(flow.fraction if scalars else flow.symbol)(box.node)], amount(total)
+    if edges and scalars:
+        if not any(edge.ordinal for edge in edges[:_MOST_TERMS]):  # a·a has two of one name
+            steps.append(_sum(edges, lambda e: times(e, flow.fraction, e.partial)))
+        slopes = {e: e.derivative(_WIDTH // 2) or e.partial for e in edges[:_MOST_TERMS]}
+        steps.append(_sum(edges, lambda e: times(e, flow.fraction, slopes[e])))
+        figure = lambda sender: numeral(flow.amount(sender))
+        if len(edges) == 1 or any(flow.ends(edge)[0] is not flow.start for edge in edges):
+            steps.append(_sum(edges, lambda e: times(e, figure, numeral(e.local))))
+        if len(edges) > 1:
+            parts = list(map(flow.part, edges))
+            parts[_MOST_TERMS:] = [sum(parts[_MOST_TERMS:])] if parts[_MOST_TERMS:] else []
+            figures, result = added_up(parts, total)
+            steps.append(figures)
+    elif edges:
+        steps.append(_rule(flow, edges))
+    return list({text(step): step for step in [*steps, result]}.values())
 
-    def _by_name(self, edge: Edge) -> Term:
-        return self._times_upstream(edge, _partial(edge))
 
-    def _by_formula(self, edge: Edge) -> Term:
-        return self._times_upstream(edge, edge.derivative(_WIDTH // 2) or _partial(edge))
+def _rule(flow: Flow, edges: list[Edge]) -> Term:
+    return _sum(edges, lambda edge: flow.rule(edge, _WIDTH) or ELLIPSIS)
 
-    def _times_upstream(self, edge: Edge, local: Term) -> Term:
-        assert edge.target.node is not None
-        if edge.target.node is self.diagram.root:
-            return local
-        return applied("×", self._name(edge.target.node), local)
 
-    def _by_number(self, edge: Edge) -> Term:
-        assert edge.target.node is not None
-        if edge.target.node is self.diagram.root:
-            return numeral(edge.local)
-        return applied("×", numeral(edge.target.node.gradient), numeral(edge.local))
+def _sum_over(paths: Paths, name: Term, total: Value) -> list[Equation]:
+    equations = [[*path_terms(path), numeral(path.product)] for path in paths.largest]
+    products = [path.product for path in paths.largest]
+    if others := paths.in_all - len(products):
+        equations.append([words(counted(others, "other path")), numeral(paths.rest)])
+        products.append(paths.rest)
+    return [*equations, [name, *(added_up(products, total) if products[1:] else [numeral(total)])]]
 
 
 def path_terms(path: Path) -> tuple[Term, Term]:
     """A path's names, joined by arrows, and its factors, multiplied. Long ones lose the middle."""
-    names, factors = list(map(symbol, path.names)), list(map(numeral, path.factors))
+    names, factors = list(map(words, path.names)), list(map(numeral, path.factors))
     if len(factors) > _MOST_FACTORS:
         names, factors = ([*each[:3], ELLIPSIS, *each[-3:]] for each in (names, factors))
     return joined("→", names), joined("×", factors or [numeral(1)])
 
 
-def _partial(edge: Edge) -> Term:
-    return applied("∂", symbol(edge.target.name), symbol(edge.source.name))
-
-
 def _sum(edges: list[Edge], summand: Callable[[Edge], Term]) -> Term:
     summands = list(map(summand, edges[:_MOST_TERMS]))
     if len(edges) > _MOST_TERMS:
-        summands.append(symbol(f"… {len(edges) - _MOST_TERMS:,} more"))
+        summands.append(words(f"… {len(edges) - _MOST_TERMS:,} more"))
     return joined("+", summands)
 
 
-def _amount(value: Value) -> Term:
-    if not np.ndim(value):
+def amount(value: Value) -> Term:
+    """A number, the entries of a small array, or else the shape and the norm."""
+    if not np.ndim(value) or is_small(value.shape):
         return numeral(value)
-    return symbol(f"an array of shape {value.shape} and norm {text(numeral(norm(value)))}")
+    return words(f"an array of shape {value.shape} and norm {number(norm(value))}")
+
+
+def _trace(flows: list[Flow], digits: int) -> Table:
+    first, v = flows[0], words("v")
+    if first.mark == "∇":
+        columns = [applied("∂", mention(first.start), v)]
+    else:
+        starts = (flow.start for flow in flows)
+        columns = [
+            words(f"dv, as {x.name} moves") if x.shape else applied("∂", v, mention(x))
+            for x in starts
+        ]
+    rows = [[v, words("value"), words(f"{first.noun} rule"), *columns]]
+    for box in first.diagram.boxes:
+        assert box.node is not None
+        *statement, value = _value(box)
+        rule, derivatives = words(""), [words("")] * len(flows)
+        if not box.is_constant:
+            derivatives = [amount(flow.amount(box.node)) for flow in flows]
+        if edges := max((flow.arriving(box) for flow in flows), key=len):
+            rule = applied("=", first.symbol(box.node), _rule(first, edges))
+        rows.append([joined("=", statement), value, rule, *derivatives])
+    return Table(rows, digits)

@@ -14,11 +14,13 @@ import numpy as np
 
 from tinygrad_ann import nn, ops
 from tinygrad_ann.analysis.recorded.provenance import (
-    REARRANGING,
+    USERS,
+    is_rearranged,
     is_weight,
     live_inputs,
     module_of,
     op_name,
+    role_of,
     rows_of_neurons,
 )
 from tinygrad_ann.engine.backward import backpropagate, contribution
@@ -80,7 +82,7 @@ def read_network(model: Model, x: Any = None, output: int | None = None) -> Netw
         if rows := rows_of_neurons(ancestors([result])):
             result = _as_layers(rows, sample, result)
 
-    scores = np.ravel(result._value)
+    scores = np.ravel(value_of(result))
     chosen = int(scores.argmax()) if output is None else output
     if not isinstance(chosen, (int, np.integer)) or not -scores.size <= chosen < scores.size:
         raise ValueError(f"output must be an index from 0 to {scores.size - 1}, not {output!r}.")
@@ -89,10 +91,10 @@ def read_network(model: Model, x: Any = None, output: int | None = None) -> Netw
     with np.errstate(all="ignore"):
         gradients = dict(backpropagate(result, seed[()]))
 
-    products = [node for node in ancestors([result]) if op_name(node) in ("linear", "matmul")]
+    products = [node for node in ancestors([result]) if role_of(node) == "product"]
     if not products or sample not in gradients:
         raise _not_dense("its output does not come from a dense layer")
-    ends = [node._inputs[0] for node in products] + [result]
+    ends = [node.record.inputs[0] for node in products] + [result]
     if any(not is_tensor(end) or end not in gradients for end in ends):
         raise _not_dense("a layer is not fed by the one before it")
     layers = [_layer(node, end, sample, gradients) for node, end in zip(products, ends[1:])]
@@ -143,19 +145,19 @@ def _as_layers(rows: list[list[nn.Neuron]], x: Tensor, expected: Tensor) -> Tens
             raise _not_dense("some neurons do not take the whole layer before them")
         if len({activation_name(neuron.activation) for neuron in row}) > 1:
             raise _not_dense("the neurons of one layer have different activations")
-        weights = np.transpose([[w._value for w in neuron.weights] for neuron in row])
-        biases = [neuron.bias._value for neuron in row]
+        weights = np.transpose([[value_of(w) for w in neuron.weights] for neuron in row])
+        biases = [value_of(neuron.bias) for neuron in row]
         x = ops.linear(x, nn.Parameter(weights), nn.Parameter(biases))
         if row[0].activation is not None:
             x = row[0].activation(x)
-    ours, theirs = np.ravel(x._value), np.ravel(expected._value)
+    ours, theirs = np.ravel(value_of(x)), np.ravel(value_of(expected))
     if ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-4, 1e-6, equal_nan=True):
         raise _not_dense("something other than the neurons, in order, makes the output")
     return x
 
 
 def _numbers(node: Tensor, gradients: dict[Tensor, Any]) -> Numbers:
-    return Numbers(np.array(node._value).ravel(), np.array(gradients[node]).ravel())
+    return Numbers(np.array(value_of(node)).ravel(), np.array(gradients[node]).ravel())
 
 
 def _layer(
@@ -163,22 +165,29 @@ def _layer(
 ) -> DenseLayer:
     def parameter(node: Tensor, position: int, shape: tuple[int, ...]) -> Numbers:
         # Straight from the rule, so that a frozen parameter shows its gradient too.
-        gradient = contribution(node, position, gradients[node], node._output, node._seen)
-        return Numbers(np.array(node._seen[position]).reshape(shape), np.reshape(gradient, shape))
+        gradient = contribution(
+            node, position, gradients[node], node.record.output, node.record.seen
+        )
+        return Numbers(
+            np.array(node.record.seen[position]).reshape(shape), np.reshape(gradient, shape)
+        )
 
-    n_in, n_out = np.size(product._seen[0]), product.size
-    if np.size(product._seen[1]) != n_in * n_out or end.size != n_out:
+    n_in, n_out = np.size(product.record.seen[0]), product.size
+    if np.size(product.record.seen[1]) != n_in * n_out or end.size != n_out:
         raise _not_dense("the outputs of a layer are not the inputs of the next")
     steps = _steps_between(product, end, sample)
     sums, biases = product, None
-    if op_name(product) == "linear" and len(product._seen) == 3:
+    if op_name(product) == "linear" and len(product.record.seen) == 3:
         biases = parameter(product, 2, (n_out,))
     elif steps and op_name(steps[0]) == "add":
-        position = int(steps[0]._inputs[0] is product)
-        if is_weight(steps[0]._inputs[position]) and steps[0]._inputs[position].size == n_out:
+        position = int(steps[0].record.inputs[0] is product)
+        if (
+            is_weight(steps[0].record.inputs[position])
+            and steps[0].record.inputs[position].size == n_out
+        ):
             sums = steps.pop(0)
             biases = parameter(sums, position, (n_out,))
-    names = dict.fromkeys(_step_name(step) for step in steps if op_name(step) not in REARRANGING)
+    names = dict.fromkeys(_step_name(step) for step in steps if not is_rearranged(step))
     if "GELU" in names:
         names.pop("normal_cdf", None)
     return DenseLayer(
@@ -213,10 +222,10 @@ def activation_name(activation: Any) -> str:
 def function_name(node: Tensor) -> str:
     """The function that made `node`: its operation, except that GELU is written as x · Φ(x)."""
     if op_name(node) == "multiply":
-        x, factor = node._inputs
-        if op_name(factor) == "normal_cdf" and factor._inputs[0] is x:
+        x, factor = node.record.inputs
+        if op_name(factor) == "normal_cdf" and factor.record.inputs[0] is x:
             return "gelu"
-    return op_name(node)
+    return op_name(node).removeprefix(USERS)
 
 
 def _step_name(node: Tensor) -> str:

@@ -75,17 +75,17 @@ def _activations_in_forward(model: nn.Module, shape: Shape) -> dict[int, list[st
     results = result if isinstance(result, (tuple, list)) else [result]
     calls: dict[int, dict[int, str]] = defaultdict(dict)
     for node in ancestors(filter(is_tensor, results)):
-        calls[id(module_of(node))].setdefault(id(node._scope), "")
+        calls[id(module_of(node))].setdefault(id(node.record.scope), "")
         for source in live_inputs(node) if function_name(node) in NAMES else ():
-            if source._scope and source._scope[2] is node._scope:
-                calls[id(module_of(source))][id(source._scope)] = activation_name(
+            if source.record.scope and source.record.scope[2] is node.record.scope:
+                calls[id(module_of(source))][id(source.record.scope)] = activation_name(
                     function_name(node)
                 )
     return {module: list(names.values()) for module, names in calls.items()}
 
 
 def _block(module: nn.Module, path: str, given: Shape | None, made: Shape | None) -> Block:
-    description, activation = module._heading(), ""
+    description, activation = module.constructor_call(), ""
     if isinstance(module, (nn.Layer, nn.Neuron)):
         sizes = (module.n_in, module.n_out) if isinstance(module, nn.Layer) else (module.n_in,)
         description = f"{type(module).__name__}({', '.join(map(str, sizes))})"

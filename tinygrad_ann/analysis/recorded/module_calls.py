@@ -60,11 +60,11 @@ class Scopes:
         self._sizes: dict[int, int] = {}
         self._calls: dict[int, ModuleCall] = {}
         for tensor in tensors:
-            self._call(tensor._scope)
+            self._call(tensor.record.scope)
 
     def call(self, tensor: Tensor) -> ModuleCall | None:
         """The innermost call that was running when `tensor` was made."""
-        return self._call(tensor._scope)
+        return self._call(tensor.record.scope)
 
     def path(self, tensor: Tensor) -> str:
         """The attribute that holds `tensor`, or "" if none of the modules does."""
@@ -80,7 +80,7 @@ class Scopes:
                 weights = module.parameters()
                 is_whole = self._split.isdisjoint(weights)
                 self._sizes[id(module)] = sum(w.size for w in weights) if is_whole else 0
-                for path, member in module._members():  # the outermost module's names win
+                for path, member in module.named_members():  # the outermost module's names win
                     self._paths.setdefault(id(member), path)
             path, size = self._paths.get(id(module), ""), self._sizes.get(id(module), 0)
             is_built_in = kind in vars(nn) and (module is None or type(module) is vars(nn)[kind])

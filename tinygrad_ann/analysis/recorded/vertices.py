@@ -13,10 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, Scopes
+from tinygrad_ann.analysis.recorded.provenance import hands_on, op_name
+from tinygrad_ann.calculus import jvp
+from tinygrad_ann.engine.access import from_record
 from tinygrad_ann.engine.backward import backpropagate, contribution
 from tinygrad_ann.engine.graph import ancestors
-from tinygrad_ann.engine.primitive import Operation, constant, primitive
-from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.mode import no_grad
+from tinygrad_ann.engine.primitive import Operation, Primitive, primitive, primitive_of, value_of
+from tinygrad_ann.engine.tensor import Record, Tensor
 from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.nn.module import Buffer, Parameter
 from tinygrad_ann.ops.indexing import Piece, assemble
@@ -44,17 +48,34 @@ class Vertex:
     @property
     def op(self) -> str:
         """The name of the operation, or "" for a leaf or a constant."""
-        return "" if self.tensor is None else str(self.tensor.op)
+        return op_name(self.tensor)
+
+    @property
+    def primitive(self) -> Primitive:
+        """The operation itself."""
+        assert self.tensor is not None
+        assert self.tensor.op is not None
+        return self.tensor.op
 
     @property
     def kind(self) -> str:
         """Whether the operation is "pointwise", "linear" or "general"."""
-        return "" if self.tensor is None or self.tensor.op is None else self.tensor.op.kind
+        return self.op and self.primitive.kind
+
+    @property
+    def role(self) -> str:
+        """The part that the operation plays in a network, if it declares one."""
+        return self.op and self.primitive.role
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it is its first input over again."""
+        return bool(self.op) and hands_on(self.primitive, self.seen[0], self.value)
 
     @property
     def options(self) -> dict[str, Any]:
         """The keywords that the operation was called with."""
-        return {} if self.tensor is None else self.tensor._options
+        return {} if self.tensor is None else self.tensor.record.options
 
     @property
     def shape(self) -> Shape:
@@ -88,23 +109,35 @@ class Use(NamedTuple):
             part = contribution(node.tensor, self.position, gradient, output, inputs)
             return assemble([part], self.source.shape) if type(part) is Piece else part
 
+    def push(self, tangent: Value) -> Value:
+        """How fast the consumer moves if this input alone moves, at the rate `tangent`."""
+        node, at = self.consumer, self.position
+        if not node.shape and not self.source.shape:  # a slope is the same in either direction
+            return self.send(tangent)
+
+        def operation(x: Tensor) -> Operand:
+            return node.primitive.apply(*node.seen[:at], x, *node.seen[at + 1 :], **node.options)
+
+        with np.errstate(all="ignore"), no_grad():
+            return jvp(operation, [node.seen[at]], [tangent])[1]
+
 
 class Recording:
-    """The `nodes` behind `root`, inputs before their consumers, and the one that stands for `wrt`.
+    """The `nodes` behind `root`, inputs before their consumers, and those of the `wanted` tensors.
 
     A root with several elements counts as their sum. A leaf array that is only ever read one
     element at a time, as by `layer.neuron(j)`, is replaced by those elements.
     """
 
-    def __init__(self, root: Tensor, wrt: Tensor | None = None) -> None:
-        _check(root, wrt)
+    def __init__(self, root: Tensor, wanted: Sequence[Tensor] = ()) -> None:
+        _check(root, wanted)
         seed = np.ones(root.shape, root.dtype)[()]
         with np.errstate(all="ignore"):
             self._gradients = dict(backpropagate(root, seed))
         tensors = ancestors([root])
-        if wrt is not None and wrt not in self._gradients:
+        for wrt in (x for x in wanted if x not in self._gradients):
             fix = "It must have requires_grad=True, and be used outside no_grad."
-            if wrt._born > root._born:
+            if wrt.born > root.born:
                 fix = "It was made after the result: pass the result first, then w, not a new w[0]."
             raise ValueError(
                 f"{root.name or 'The result'} does not depend on {wrt.name or 'wrt'} through any "
@@ -113,21 +146,22 @@ class Recording:
         self.nodes: list[Vertex] = []
         self._known: dict[int, list[Vertex]] = {}  # each operand, with every value that it has had
         self._elements: dict[tuple[Tensor, tuple[int, ...]], list[Vertex]] = {}
-        split = _read_by_element(tensors, whole={root, wrt})
+        split = _read_by_element(tensors, whole={root, *wanted})
         self._scopes = Scopes(tensors, split)
         for tensor in tensors:
             if tensor.op is not None:
-                is_element = 0 in tensor._live and tensor._inputs[0] in split
+                is_element = 0 in tensor.record.live and tensor.record.inputs[0] in split
                 (self._add_element if is_element else self._add_operation)(tensor)
-        self.root = self._node(root, root._output if root.op else root._value)
-        self.wrt = None if wrt is None else self._known[id(wrt)][0]
+        self.root = self._node(root, root.record.output if root.op else value_of(root))
+        self.wanted = [self._known[id(x)][0] for x in wanted]
 
     def _add_operation(self, tensor: Tensor) -> None:
-        node = Vertex(tensor._output, self._gradients[tensor], _name(tensor), tensor=tensor)
+        record = tensor.record
+        node = Vertex(record.output, self._gradients[tensor], _name(tensor), tensor=tensor)
         node.call = self._scopes.call(tensor)
-        node.inputs = list(map(self._node, tensor._inputs, tensor._seen))
-        node.seen = tensor._seen
-        live = set(tensor._live)
+        node.inputs = list(map(self._node, record.inputs, record.seen))
+        node.seen = record.seen
+        live = set(record.live)
         for position, source in enumerate(node.inputs):
             use = Use(node, position, position in live)
             node.operands.append(use)
@@ -139,11 +173,11 @@ class Recording:
         self.nodes.append(node)
 
     def _add_element(self, tensor: Tensor) -> None:
-        array = tensor._inputs[0]
-        index = tuple(int(i) % n for i, n in zip(tensor._options["key"], array.shape))
+        array = tensor.record.inputs[0]
+        index = tuple(int(i) % n for i, n in zip(tensor.record.options["key"], array.shape))
         versions = self._known[id(tensor)] = self._elements.setdefault((array, index), [])
         if not versions:
-            node = self._leaf(array, tensor._output)
+            node = self._leaf(array, tensor.record.output)
             node.gradient = self._gradients[array][index]
             node.name = _name(tensor) or f"{node.name or 'w'}{list(index)}"
             node.origin = node.origin and f"{node.origin}{list(index)}"
@@ -172,8 +206,8 @@ class Recording:
         return Vertex(seen, self._gradients.get(x), _name(x), origin, internal)
 
 
-def _check(root: Tensor, wrt: Tensor | None) -> None:
-    for what, x in [("a result", root)] + [("wrt", wrt)] * (wrt is not None):
+def _check(root: Tensor, wanted: Sequence[Tensor]) -> None:
+    for what, x in [("a result", root), *(("wrt", x) for x in wanted)]:
         if not isinstance(x, Tensor):
             raise TypeError(
                 f"Expected a Tensor as {what}, but got {type(x).__name__}. Pass the tensor "
@@ -202,7 +236,7 @@ def without(nodes: list[Vertex], dropped: set[Vertex]) -> list[Vertex]:
 
 def stand_in(operation: Operation, value: Value) -> Tensor:
     """A tensor that records `operation` for a node that the engine itself never made."""
-    return constant(value)._become(value, operation.op)  # type: ignore[attr-defined]
+    return from_record(Record(primitive_of(operation), (), (), {}, value, (), None))
 
 
 def _reassigned(original: Vertex, value: Value) -> Vertex:
@@ -214,12 +248,14 @@ def _reassigned(original: Vertex, value: Value) -> Vertex:
     return node
 
 
-def _read_by_element(tensors: list[Tensor], whole: set[Tensor | None]) -> set[Tensor]:
+def _read_by_element(tensors: list[Tensor], whole: set[Tensor]) -> set[Tensor]:
     """The leaves whose every use picks out one number. Those in `whole` must stay as they are."""
     leaves = {tensor for tensor in tensors if tensor.op is None and tensor.shape} - whole
     for tensor in tensors if leaves else ():
-        key = tensor._options.get("key", ()) if str(tensor.op) == "getitem" else [None]
+        key = tensor.record.options.get("key", ()) if op_name(tensor) == "getitem" else [None]
         picks_one = not tensor.shape and all(isinstance(i, (int, np.integer)) for i in key)
         if not picks_one or tensor in whole:
-            leaves.difference_update(tensor._inputs[position] for position in tensor._live)
+            leaves.difference_update(
+                tensor.record.inputs[position] for position in tensor.record.live
+            )
     return leaves

@@ -1,25 +1,24 @@
-"""Decide what goes where in a graph, so that Graphviz keeps it straight and untangled."""
+"""Decide what goes where in a graph, so that it stays straight and untangled."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
 from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Edge
-from tinygrad_ann.analysis.recorded.module_calls import ModuleCall, lineage
+from tinygrad_ann.analysis.recorded.module_calls import ModuleCall
 
 _MOST_SHARED = 2  # with more shared leaves than this, their edges have to cross
 
 
 class Arrangement:
-    """A diagram runs `across` the page if it is mostly numbers, and down it if mostly arrays.
+    """A diagram that runs `across` the page, or else down it with parameters to either side.
 
     An input whose edges would tangle is repeated at each use: the repeats are the `echoes`, and
     `tail` gives the box that each edge is drawn from.
     """
 
-    def __init__(self, diagram: Diagram) -> None:
-        boxes = diagram.boxes
-        self.across = 3 * sum(box.is_scalar for box in boxes) > 2 * len(boxes)
+    def __init__(self, diagram: Diagram, across: bool) -> None:
+        boxes, self.across = diagram.boxes, across
         self.tail = {edge: edge.source for edge in diagram.edges}
         self.home: dict[Box, ModuleCall | None] = {box: box.call for box in boxes}
         self.echoes: dict[Box, Box] = {}
@@ -32,21 +31,7 @@ class Arrangement:
         self.beside = {box: [] if self.across else self._side_inputs(box) for box in boxes}
         for box, edges in self.beside.items():
             self.home.update({self.tail[edge]: box.call for edge in edges})
-        # The frames that have room for a long title to the left of the spine.
-        self.wide = {
-            call
-            for box in boxes
-            if any(edge.live for edge in self.beside[box])
-            for call in lineage(box.call)
-        }
         self.spine = self._longest_chain(boxes)
-        on_spine = {box for edge in self.spine for box in (self.tail[edge], edge.target)}
-        joined = {(edge.source, edge.target) for edge in self.spine}
-        self.skips = {
-            edge
-            for edge, tail in self.tail.items()
-            if {tail, edge.target} <= on_spine and (tail, edge.target) not in joined
-        }
 
     def keeps_order(self, box: Box) -> bool:
         """Whether the inputs of `box` can stand in the order of its formula without crossing."""

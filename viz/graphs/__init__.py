@@ -1,0 +1,1 @@
+"""The picture of a graph: what its boxes and arrows say, and where they go."""

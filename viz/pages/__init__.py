@@ -1,0 +1,1 @@
+"""Web pages that step through a pass, or through a training run."""
