@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import tinygrad_ann as tg
 from support import leaf
 from tinygrad_ann import Tensor, nn
-from tinygrad_ann.nn.losses import classes
+from tinygrad_ann.nn.losses import binary, classes
 
 bce, bce_logits = nn.binary_cross_entropy, nn.binary_cross_entropy_with_logits
 
@@ -119,6 +119,12 @@ def test_the_quick_cross_entropy_equals_the_plain_one(spread, reduction):
     z, labels = rng.normal(size=(7, 9, 5)) * spread, rng.integers(5, size=(7, 9))
     op = classes._cross_entropy.op
     assert_allclose(op.quick(z, labels, reduction), op.forward(z, labels, reduction), atol=1e-12)
+
+
+@pytest.mark.parametrize("p", [[0.2, 1e-30, 0.999], [0, 1, 0.5]])
+def test_the_quick_log_loss_equals_the_plain_one(p):
+    op, arguments = binary._log_loss.op, np.array([p, [1, 0.3, 0]])
+    assert_allclose(op.quick(*arguments), op.forward(*arguments), rtol=0)
 
 
 LABELS = np.array([2, 0, 1, 1])

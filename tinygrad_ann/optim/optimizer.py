@@ -111,7 +111,7 @@ class Optimizer(Versioned):
         grads: list[Value] = [gradient_of(p) if p.requires_grad else None for p in self.params]
         runs = self._runs_for(grads)
         if runs:
-            last = max(run.positions[-1] for run in runs)
+            last = runs[-1].positions[-1]
             self.recent_gradients.append((self.params[last], grads[last].flat[:8]))
         pairs = [run.weights_and_gradients(grads) for run in runs]
         if self.max_grad_norm is not None:
@@ -141,12 +141,15 @@ class Optimizer(Versioned):
 
     def _updated(self, step: int, w: Value, g: Value, state: Sequence[Array]) -> Value:
         """Apply the formula: return the new weight, and leave the new state in `state`."""
-        arguments, (plain, quick) = (
-            (w, g, *state, *self.constants(step, self.lr)),
-            self.quick_update,
-        )
-        is_unchanged = type(self).update is plain and "update" not in vars(self)
-        result = quick(self, *arguments) if is_unchanged and w.ndim else self.update(*arguments)
+        constants, (plain, quick) = self.constants(step, self.lr), self.quick_update
+        if type(self).update is plain and "update" not in vars(self) and w.ndim:
+            new = quick(self, w, g, *state, *constants)[0]
+        else:
+            new = self._checked(self.update(w, g, *state, *constants), w, state)
+        return flush(new, state) if step % FLUSH_EVERY == 0 else new
+
+    def _checked(self, result: Any, w: Value, state: Sequence[Array]) -> Value:
+        """The new weight in what `update` returned, whose new state goes into `state`."""
         if type(result) is not tuple or len(result) != 1 + len(state):
             names = ", ".join(("w", *self.state_names))
             raise TypeError(f"{type(self).__name__}.update must return the tuple ({names},).")
@@ -157,7 +160,7 @@ class Optimizer(Versioned):
         if not all(map(is_, state, result[1:])):
             for array, value in zip(state, list(map(np.array, result[1:]))):
                 array[...] = value
-        return flush(new, state) if step % FLUSH_EVERY == 0 else new
+        return new
 
     def _evaluate(self, closure: Callable[[], Tensor]) -> Tensor:
         """The closure's loss, with fresh gradients, whether or not it calls `backward` itself."""

@@ -28,7 +28,7 @@ from tinygrad_ann.nn.losses.saturation import (
     mended,
     traced_back,
 )
-from tinygrad_ann.ops import sigmoid, where
+from tinygrad_ann.ops import faster_numpy, sigmoid, where
 from tinygrad_ann.ops.logits import logits_of
 
 _LOG_FLOOR = -100.0  # stands in for log 0, so that one sure mistake leaves the loss finite
@@ -46,6 +46,12 @@ def _log_loss_forward(p: Value, t: Value) -> Value:
     return 0 - t * log_yes - (1 - t) * log_no
 
 
+def _log_loss_quick(p: Value, t: Value) -> Value:
+    if not faster_numpy.is_between(p, 1e-37, 1):
+        return _log_loss_forward(p, t)
+    return 0 - t * np.log(p) - (1 - t) * np.log1p(-p)
+
+
 def _log_loss_by_probability(g: Operand, y: Operand, p: Operand, t: Operand) -> Operand:
     variance = p * (1 - p)
     return g * (p - t) / where(variance < 1e-37, 1e-12, variance)  # steep, but finite, at 0 and 1
@@ -57,6 +63,7 @@ _log_loss: Operation = primitive(
     _log_loss_by_probability,
     lambda g, y, p, t: g * (_log_loss(p, 1) - _log_loss(p, 0)),
     kind="pointwise",
+    quick=_log_loss_quick,
     role="loss",
 )
 _logistic_loss: Operation = primitive(

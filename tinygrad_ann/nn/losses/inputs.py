@@ -6,7 +6,7 @@ A check on values is a primitive, so that a compiled step repeats it on every ba
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -142,6 +142,12 @@ def refuse(wrong: Value, x: Value, message: str, *details: int) -> None:
         raise Refusal(message.format(np.asarray(x)[wrong][0], *details))
 
 
+def _targets_quick(t: Value) -> Value:
+    flat = np.ravel(t)
+    is_right = flat.size and flat.item(flat.argmin()) >= 0 and flat.item(flat.argmax()) <= 1
+    return t if is_right else _targets_forward(t)
+
+
 def _targets_forward(t: Value) -> Value:
     refuse(
         np.less(t, 0) | np.greater(t, 1),
@@ -182,12 +188,12 @@ def _weights_forward(w: Value) -> Value:
     return w
 
 
-def _check(name: str, forward: Callable[[Value], Value]) -> Operation:
+def _check(name: str, forward: Callable[[Value], Value], quick: Any = None) -> Operation:
     """An operation that hands its input on, unless `forward` objects."""
-    return primitive(name, forward, lambda g, y, x: g, passes_on=True)
+    return primitive(name, forward, lambda g, y, x: g, passes_on=True, quick=quick)
 
 
-check_targets: Operation = _check("check_targets", _targets_forward)
+check_targets: Operation = _check("check_targets", _targets_forward, _targets_quick)
 check_distribution: Operation = _check("check_distribution", require_distribution)
 _check_weights: Operation = _check("check_weights", _weights_forward)
 _check_labels: Operation = primitive("check_labels", _labels_forward, None, quick=_labels_quick)
