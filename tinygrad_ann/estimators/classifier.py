@@ -13,11 +13,11 @@ from sklearn.utils import metaestimators, multiclass
 
 from tinygrad_ann import nn, ops
 from tinygrad_ann.engine.values import Array
-from tinygrad_ann.estimators.network import Network, takes_batches
+from tinygrad_ann.estimators.network import MLPEstimator, takes_batches
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MLPClassifier(ClassifierMixin, Network):  # type: ignore[misc]
+class MLPClassifier(ClassifierMixin, MLPEstimator):  # type: ignore[misc]
     """A multilayer perceptron that predicts classes, with the parameters of scikit-learn's.
 
     It adds `dropout`, `class_weight` ("balanced" or a dict), any function as `activation`, and

@@ -58,7 +58,7 @@ class _Plateau:
 
 
 @dataclass(repr=False, eq=False)
-class Network(BaseEstimator):  # type: ignore[misc]
+class MLPEstimator(BaseEstimator):  # type: ignore[misc]
     """What the two estimators share. Each adds how its targets are encoded and scored."""
 
     hidden_layer_sizes: Any = (100,)
@@ -321,6 +321,6 @@ class Network(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def takes_batches(estimator: Network) -> bool:
+def takes_batches(estimator: MLPEstimator) -> bool:
     """Whether the estimator can offer `partial_fit`."""
     return estimator.solver != "lbfgs"

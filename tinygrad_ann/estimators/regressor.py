@@ -14,7 +14,7 @@ from sklearn.utils import metaestimators
 from tinygrad_ann import nn, ops
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Array, Operand
-from tinygrad_ann.estimators.network import Network, takes_batches
+from tinygrad_ann.estimators.network import MLPEstimator, takes_batches
 
 
 @pure
@@ -39,7 +39,7 @@ _REGRESSION_LOSSES = {
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MLPRegressor(RegressorMixin, Network):  # type: ignore[misc]
+class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
     """A multilayer perceptron that predicts numbers, with the parameters of scikit-learn's.
 
     It adds `dropout`, any function as `activation`, and as `loss` "absolute_error", "huber" or

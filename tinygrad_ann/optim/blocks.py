@@ -26,7 +26,7 @@ LARGE = 2**22  # bytes in a parameter, beyond which it is updated in slices
 SLICE = 2**18  # bytes in a slice
 
 
-class Block:
+class ParameterBlock:
     """Parameters of one dtype, their `positions` in the optimiser's list, and their `state`."""
 
     def __init__(self, params: list[Tensor], positions: list[int], state: Sequence[Array]) -> None:
@@ -39,12 +39,12 @@ class Block:
         self._joined: Value = None  # the weights from the last step,
         self._parts: list[Value] = [None]  # and what they were split into
 
-    def part(self, start: int, stop: int) -> Block:
+    def part(self, start: int, stop: int) -> ParameterBlock:
         """Some neighbouring parameters, as a block that shares this one's state."""
         state = [array.reshape(-1)[self._edges[start] : self._edges[stop]] for array in self.state]
-        return Block(self.params[start:stop], self.positions[start:stop], state)
+        return ParameterBlock(self.params[start:stop], self.positions[start:stop], state)
 
-    def runs(self, labels: Sequence[int]) -> list[Block]:
+    def runs(self, labels: Sequence[int]) -> list[ParameterBlock]:
         """Split up wherever the label changes, and leave out the parameters labelled 0."""
         runs, start = [], 0
         for label, members in groupby(labels[i] for i in self.positions):
@@ -77,7 +77,7 @@ class Block:
         self._joined, self._parts = joined, parts
 
 
-def lay_out(params: Sequence[Tensor], n_states: int, together: bool) -> list[Block]:
+def lay_out(params: Sequence[Tensor], n_states: int, together: bool) -> list[ParameterBlock]:
     """Give each parameter a block of zeros: a shared one, if it is small and may be `together`."""
     groups: list[list[int]] = []
     filling: dict[Any, tuple[list[int], int]] = {}  # for each kind, its open group and its size
@@ -95,7 +95,7 @@ def lay_out(params: Sequence[Tensor], n_states: int, together: bool) -> list[Blo
         members = [params[i] for i in group]
         size, dtype = sum(p.size for p in members), members[0].dtype
         blocks.append(
-            Block(members, group, [aligned_zeros((size,), dtype) for _ in range(n_states)])
+            ParameterBlock(members, group, [aligned_zeros((size,), dtype) for _ in range(n_states)])
         )
     return blocks
 

@@ -17,7 +17,7 @@ from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Value, fitted
 from tinygrad_ann.nn.arguments import count
-from tinygrad_ann.optim.blocks import LARGE, Block, in_slices, lay_out
+from tinygrad_ann.optim.blocks import LARGE, ParameterBlock, in_slices, lay_out
 from tinygrad_ann.optim.clipping import clip_factor
 from tinygrad_ann.optim.settings import (
     Limit,
@@ -57,7 +57,7 @@ class Optimizer(Versioned):
     quick_update: tuple[Any, Any] = None, None  # an `update`, and a quicker equal for real arrays
     lr = Setting()
     max_grad_norm = Limit()
-    _runs: list[Block]  # the blocks, cut to suit the `_lags` of the last step
+    _runs: list[ParameterBlock]  # the blocks, cut to suit the `_lags` of the last step
     _lags: list[int]
 
     def __init_subclass__(cls) -> None:
@@ -130,7 +130,7 @@ class Optimizer(Versioned):
                 self.steps[i] = step
         return loss
 
-    def _runs_for(self, grads: list[Value]) -> list[Block]:
+    def _runs_for(self, grads: list[Value]) -> list[ParameterBlock]:
         """The parameters with a gradient, together where they have missed equally many steps."""
         most = max(self.steps) + 1
         lags = [0 if g is None else most - done for g, done in zip(grads, self.steps)]

@@ -65,6 +65,7 @@ class Trainer:
     transform: Transform | None
     failed_loss: Tensor | None = None  # a loss that was not finite, kept for its graph
     inspecting: bool = False  # whether the next step looks for a mistake in the loss's graph
+    watching: bool = True  # whether it notes how the loss is averaged
     ran: tuple[str, str] = ("eager", "compile=False")  # what ran the latest epoch, and why
     first_batch: tuple[Array, Array] | None = None  # as the transform left it, for checkpoints
     averaging: Averaging = Averaging()  # noqa: RUF009 (how the latest batch's loss was reduced)
@@ -94,6 +95,7 @@ class Trainer:
             if not value_of(tensor).flags.c_contiguous:
                 tensor.data = tensor.numpy()
         self.inspecting = epochs_done == 0 and not is_pure(self.loss)
+        self.watching = True
         self._divisors: dict[int, float | None] = {}  # by the first row of their batch
         order = self.draw_order()
         # An overflow that matters ends in a loss that is not finite, which gets a fuller report.
@@ -169,7 +171,9 @@ class Trainer:
     def batch_loss(self, x: Tensor, y: Any) -> Tensor:
         """The loss on one batch, with its graph."""
         output = self.model(x)
-        loss, calls = watched(self.loss, output, y)
+        # A plain mean stays one, so only the first batch of an epoch need be watched.
+        watching = self.watching or self.inspecting
+        loss, calls = watched(self.loss, output, y) if watching else (self.loss(output, y), [])
         if not isinstance(loss, Tensor):
             raise TypeError(
                 f"The loss must return a Tensor, not a {type(loss).__name__}: compute it from the "
@@ -179,7 +183,13 @@ class Trainer:
             raise ValueError(
                 f"The loss must return one number, not shape {loss.shape}: end it with .mean()."
             )
+        if watching:
+            self._note(output, y, loss, calls)
+        return loss
+
+    def _note(self, output: Any, y: Any, loss: Tensor, calls: list[LossCall]) -> None:
         self.averaging = Averaging.of(loss, calls)
+        self.watching = self.averaging.divisor is not None
         # In compiled code that takes its own batches, y is a Tensor with no values yet.
         if self.averaging.divisor is not None and not isinstance(y, Tensor):
             self.divisor = self.averaging.divisor(value_of(as_operand(calls[0].target)))
@@ -187,7 +197,6 @@ class Trainer:
             self.inspecting = False
             if _may_broadcast(output, y, loss, calls):
                 _refuse_broadcast(loss)
-        return loss
 
     def refuse_broken_weights(self, epochs_done: int) -> None:
         """A last step can ruin the weights with no later loss to show it."""

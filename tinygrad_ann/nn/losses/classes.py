@@ -70,9 +70,9 @@ def _cross_entropy_forward(
 def _cross_entropy_quick(
     z: Value, labels: Value, reduction: Reduction = "mean", from_logits: bool = False
 ) -> Value:
-    if not from_logits and z.size and 0 <= z.item(0) <= 1 and 0 <= z.item(-1) <= 1:
-        _ask_if_probabilities(z)
     rows, picked = z.reshape(-1, z.shape[-1]), (np.arange(labels.size), labels.reshape(-1))
+    if not from_logits and z.size and 0 <= z.item(0) <= 1 and 0.99 < np.add.reduce(rows[0]) < 1.01:
+        _ask_if_probabilities(z)
     if faster_numpy.is_moderate(rows):  # nothing can overflow, so there is no need to shift
         powers = np.exp(rows)
         losses = np.log(faster_numpy.total(powers, 1)[:, 0] / powers[picked])
