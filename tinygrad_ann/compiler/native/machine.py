@@ -91,7 +91,8 @@ def _whole(storage: Storage) -> tuple[Storage, int]:
     """The storage that this one lies in, and how many elements into it."""
     offset = 0
     while storage.within is not None:
-        storage, offset = storage.within.storage, offset + storage.within.offset
+        offset += storage.within.offset
+        storage = storage.within.storage
     return storage, offset
 
 
