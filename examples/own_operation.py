@@ -31,7 +31,9 @@ except AssertionError as failure:
     print("The first try fails:", failure)
 
 # One right rule serves for higher derivatives, for the formulas in pictures, and for the compiler.
-snake = tg.primitive("snake", ripple, lambda g, y, x: g * (1 + np.sin(2 * x)), kind="pointwise")
+snake = tg.primitive(
+    "snake", ripple, lambda g, y, x: g * (1 + np.sin(2 * x)), kind="pointwise", pure=True
+)
 print("The second passes, second derivatives included:", tg.gradcheck(snake, probes, order=2))
 w = Tensor(0.5, requires_grad=True, name="w")
 activation = snake((3 * w).named("z")).named("a")

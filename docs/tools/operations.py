@@ -15,11 +15,10 @@ FAMILIES = {
     "Logarithms and trigonometry": ["elementary"],
     "Activations": ["activations"],
     "Comparisons and masks": ["logic"],
-    "Reductions": ["reductions"],
+    "Reductions": ["reductions", "norms"],
     "Shapes": ["shapes"],
     "Selecting, shifting and sorting": ["take_repeat_pad", "sorting"],
     "Linear algebra": ["linalg", "einstein", "matrices"],
-    "Written with other operations": ["composed"],
 }
 
 # (what, function, point). The page shows the gradient that the code gives there.
@@ -40,8 +39,9 @@ EDGES = [
     ("", "tg.det(x)", [[1, 2], [2, 4]]),
     ("An infinite slope stays infinite", "tg.sqrt(x)", [0, 4]),
     ("An unselected branch contributes 0", "tg.where(x > 0, tg.sqrt(x), 0)", [-1, 0, 4]),
-    ("Through a pointwise operation, 0 × ∞ is 0", "tg.sqrt(tg.relu(x))", [-1, 4]),
-    ("", "tg.sqrt(x) ** 2", [0, 4]),
+    ("So does one that is flat", "tg.sqrt(tg.relu(x))", [-1, 4]),
+    ("The root of a valley is a kink", "tg.sqrt(x**2)", [-1, 0, 1]),
+    ("Any other 0 × ∞ is NaN", "tg.sqrt(x) ** 2", [0, 4]),
 ]
 
 INTRODUCTION = """\

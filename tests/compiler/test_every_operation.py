@@ -14,7 +14,7 @@ from tinygrad_ann import optim
 LEFT_TO_NUMPY = {
     *("argmax", "argmin", "argsort", "sort", "unsort", "cumsum", "cumprod"),
     *("cholesky", "cofactors", "det", "inv", "slogdet", "solve"),
-    *("floor_divide", "remainder", "round", "pad"),
+    *("floor_divide", "remainder", "round"),
 }
 
 

@@ -1,11 +1,15 @@
 """Whatever the user's Python does, a compiled step gives what the eager one would."""
 
+import contextvars
 import gc
+import itertools
+import sys
 import weakref
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 import tinygrad_ann as tg
 from support import assert_compiled_equals_eager, leaf
@@ -140,6 +144,17 @@ def test_a_users_rule_sees_current_values(backend):
         strength = [0]
         return [step() for strength[0] in range(6)], w.data
 
+    assert "pure=True" in assert_compiled_equals_eager(program, backend).fallback
+
+
+def test_a_primitive_that_is_declared_pure_is_compiled(backend):
+    def program(compile):
+        w, optimizer = weights()
+        rule = lambda g, y, x: g * special.expit(x)  # which Tensors could not go through
+        soft = tg.primitive("soft", lambda x: -special.log_expit(-x), rule, pure=True)
+        step = compile(lambda: soft(w * X).sum(), optimizer)
+        return [step() for _ in range(4)], w.data
+
     assert assert_compiled_equals_eager(program, backend).fallback is None
 
 
@@ -162,7 +177,7 @@ def test_a_forward_function_with_state_runs_once_and_in_its_turn(backend):
         step = compile(loss, optimizer)
         return [step() for _ in range(4)], w.data, log
 
-    assert "pass it as an input" in assert_compiled_equals_eager(program, backend).fallback
+    assert "not declared pure" in assert_compiled_equals_eager(program, backend).fallback
 
 
 @pytest.mark.parametrize("between", [lambda: tg.manual_seed(1), lambda: nn.Dropout(0.5)(X)])
@@ -334,7 +349,73 @@ def test_an_unselected_branch_stays_harmless(backend):
         with np.errstate(invalid="ignore"):
             return [step() for _ in range(3)], w.data
 
+    assert "closer look" in assert_compiled_equals_eager(program, backend).fallback
+
+
+def test_a_nan_from_masked_data_stays_harmless(backend):
+    def program(compile):
+        model, holes = nn.Linear(3, 3).astype(float), np.array([[0, np.nan, 1]] * 2)
+        loss = lambda: tg.where(holes == holes, (model(np.eye(2, 3)) + holes).tanh(), 0).sum()
+        step = compile(loss, optim.SGD(model.parameters(), lr=0.1))
+        return [step() for _ in range(3)], *model.state_dict().values()
+
+    assert "closer look" in assert_compiled_equals_eager(program, backend).fallback
+
+
+def test_a_zero_from_arithmetic_hides_no_infinite_slope(backend):
+    w = leaf([0.0, 1.0])
+    tg.compile(lambda: w.sqrt().cos().sum(), optim.SGD([w], lr=1), backend)()
+    assert_allclose(w.data, [np.nan, 1 + np.sin(1) / 2])
+
+
+def test_looking_at_a_weight_keeps_the_step_compiled(backend):
+    def program(compile):
+        (w, optimizer), looks = weights(), []
+        step = compile(lambda: looks.append(w.numpy()) or (w * w * X).sum(), optimizer)
+        return [step() for _ in range(4)], w.data, looks
+
     assert assert_compiled_equals_eager(program, backend).fallback is None
+
+
+def test_a_loss_finds_the_logits_behind_a_reshape(backend):
+    def program(compile):
+        w, optimizer = weights()
+        loss = lambda: nn.binary_cross_entropy((w[:, None] * 90).sigmoid().squeeze(-1), [0, 1, 1])
+        step = compile(loss, optimizer)
+        return [step() for _ in range(3)], w.data
+
+    assert assert_compiled_equals_eager(program, backend).fallback is None
+
+
+def test_an_interrupt_at_any_line_leaves_every_buffer_whole(backend):
+    model, x = nn.BatchNorm1d(3).astype(float), np.arange(12.0).reshape(4, 3) ** 2
+    step = tg.compile(lambda: model(x).tanh().sum(), optim.SGD(model.parameters()), backend)
+    step(), step()
+    names, files = list(model.state_dict()), ("tape.py", "step.py", "weights.py", "access.py")
+    for last in itertools.count():
+        lines = itertools.count()
+
+        def trace(frame, event, _, last=last, lines=lines):
+            if frame.f_code.co_filename.endswith(files):
+                if event == "line" and next(lines) == last:
+                    raise KeyboardInterrupt
+                return trace
+            return None
+
+        context = contextvars.copy_context()
+        sys.settrace(trace)
+        try:
+            context.run(step)
+            break
+        except KeyboardInterrupt:
+            state = context.run(model.state_dict)
+        finally:
+            sys.settrace(None)
+        assert list(state) == names
+        assert all(np.isfinite(value).all() for value in state.values())
+        assert type(model.running_mean) is nn.Buffer
+    assert last > 100
+    assert step.fallback is None
 
 
 def test_lbfgs_runs_eagerly():

@@ -40,7 +40,7 @@ def test_repeated_and_unused_work_is_removed_and_memory_reused():
 def test_users_names_never_become_code(backend, name):
     model = nn.Module()
     model.parts = {name: nn.Linear(2, 1)}
-    double = tg.primitive(name, lambda x, **_: 2 * x, lambda g, y, x, **_: 2 * g)
+    double = tg.primitive(name, lambda x, **_: 2 * x, lambda g, y, x, **_: 2 * g, pure=True)
     model.forward = lambda x: double(model.parts[name](x).named(name), **{name: name})
     step = tg.compile(lambda x: model(x).sum(), optim.SGD(model.parameters(), lr=0.5), backend)
     first, second, third = (step(np.ones(2)) for _ in range(3))

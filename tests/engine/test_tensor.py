@@ -134,6 +134,7 @@ def test_the_graph_is_never_dropped_silently(convert):
     with tg.no_grad():
         convert(y)
     y.backward()
+    y.inputs[0].data = 1.0
     convert(y)
 
 

@@ -132,7 +132,9 @@ def test_storing_a_tensor_in_an_array_is_refused():
 
 
 def test_a_list_of_finished_losses_can_be_averaged():
-    losses = [leaf(value) ** 2 for value in (1.0, 3.0)]
-    for loss in losses:
-        loss.backward()
+    w, losses = leaf(1.0), []
+    for _ in range(2):
+        losses.append(w**2)
+        losses[-1].backward()
+        w.data += 2
     assert np.mean(losses) == 5

@@ -103,7 +103,6 @@ def test_ties_share_the_gradient_equally_in_both_modes(f, x, expected):
         (tg.cumprod, [2, 0, 3], [1, 8, 0]),
         (tg.det, [[1, 2], [2, 4]], [[4, -2], [-2, 1]]),
         (tg.det, [[1, 2, 3], [4, 5, 6], [7, 8, 9]], [[-3, 6, -3], [6, -12, 6], [-3, 6, -3]]),
-        (lambda x: tg.sqrt(x) ** 2, [0], [0]),
         (lambda x: tg.sqrt(tg.relu(x)), [-1, 4], [0, 0.25]),
         (lambda x: tg.sqrt(x.clip(0)), [-1, 4], [0, 0.25]),
         (lambda x: tg.sqrt(tg.sum(x**2)), [0, 0], [0, 0]),

@@ -1,3 +1,6 @@
+import inspect
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,6 +11,7 @@ from tinygrad_ann.engine.values import has_nan
 from tinygrad_ann.ops import faster_numpy
 
 FLOATS = [np.float32, np.float64]
+FAMILIES = {getattr(tg, name).__module__ for name in tg.ops.__all__} | {"tinygrad_ann.ops.indexing"}
 
 
 def normal(*shape, dtype=np.float64, seed=0):
@@ -68,3 +72,26 @@ def test_an_activation_is_the_same_on_a_large_array_as_on_its_rows(name):
     assert_array_equal(function(x), [function(row) for row in x])
     slope = tg.grad(lambda x: function(x).sum())
     assert_array_equal(slope(x[1:]), [slope(row) for row in x[1:]])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(3, 4), (600, 10), (40, 200)])
+def test_each_quick_form_equals_its_definition(shape, dtype):
+    x = tg.Tensor(normal(*shape, dtype=dtype), requires_grad=True)
+    rows = np.arange(2 * len(x)) % 3
+    results = [
+        *(f(x * size) for f in (tg.softmax, tg.log_softmax, tg.logsumexp) for size in (1, 99)),
+        *(f(x) for f in (tg.relu, tg.leaky_relu, tg.elu, tg.softplus, tg.std, tg.norm)),
+        *(tg.norm(x * size, axis=1) for size in (0, 1e-25, 1)),
+        *(tg.where(x > 0, x, 0), tg.linear(x, x.T, x[:, 0]), tg.broadcast_to(x[0], shape)),
+        *(tg.stack([x, x], axis) for axis in (0, 1)),
+        *(tg.gradients(x[index] ** 2, x) for index in (rows, x > 0, (rows, rows), (..., rows))),
+    ]
+    for result in results:
+        op, _, seen, options, output, *_ = result.record
+        assert op.quick is not op.forward
+        plain = op.evaluate(seen, options)
+        assert_allclose(output, plain, rtol=2e-5, atol=1e-5 * np.abs(plain).max(), strict=True)
+    defined = (vars(module).values() for name, module in sys.modules.items() if name in FAMILIES)
+    ops = {f.op for values in defined for f in values if inspect.isfunction(f) and hasattr(f, "op")}
+    assert {op for op in ops if op.quick is not op.forward} == {result.op for result in results}

@@ -16,8 +16,10 @@ import numpy as np
 from tinygrad_ann import ops
 from tinygrad_ann.calculus.sweeps import pull_back, push_forward, span, variable
 from tinygrad_ann.calculus.trees import Tree, leaves, rebuild
+from tinygrad_ann.engine.graph import VARIABLES, ancestors
 from tinygrad_ann.engine.mode import MODE, is_recording, using
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of, value_of
+from tinygrad_ann.engine.release import reuse_freed_memory
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array, Operand, as_array, as_value
 
@@ -25,7 +27,7 @@ Function: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | Sequence[int]
 
 
-class Call:
+class RecordedCall:
     """One recorded call of `f`, with respect to the arguments at `argnums`."""
 
     def __init__(
@@ -39,13 +41,40 @@ class Call:
         with using(recording=True, tracer=None):  # a sweep needs real nodes, even when compiling
             self.inputs = [variable(x) for x in leaves(chosen)]
             replaced = dict(zip(positions, rebuild(chosen, iter(self.inputs))))
-            self.result = f(*(replaced.get(i, x) for i, x in enumerate(args)), **keywords)
+            token = VARIABLES.set((*VARIABLES.get(), *self.inputs))
+            try:
+                self.result = f(*(replaced.get(i, x) for i, x in enumerate(args)), **keywords)
+            finally:
+                VARIABLES.reset(token)
         self.outputs = [_output(y) for y in leaves(self.result)]
         self.within, others = span(self.inputs, self.outputs)
+        if others:
+            rest = [x for i, x in enumerate(args) if i not in positions]
+            self._require_use_of_arguments(leaves(chosen), leaves((rest, keywords)))
+        reuse_freed_memory()
 
         self.in_a_graph = recording and bool(others)
         given = leaves((*args, *keywords.values())) if recording and not others else ()
         self.gives_tensors = self.in_a_graph or any(isinstance(x, Tensor) for x in given)
+
+    def _require_use_of_arguments(self, chosen: list[Operand], rest: list[Operand]) -> None:
+        """Refuse an `f` that reaches a weight by itself, and not through the argument for it."""
+        weights = {x for x in chosen if isinstance(x, Tensor) and x.op is None}
+        weights -= {x for x in rest if isinstance(x, Tensor)}
+        if not weights:
+            return
+        roots = [y for y in self.outputs if isinstance(y, Tensor)]
+        is_used = len(self.within) > len(self.inputs)
+        since = self.inputs[-1].born + 1 if is_used else 0  # else the result may be an old one
+        users = {x for x in ancestors(roots, since) if x.born >= since}.difference(self.inputs)
+        used = [x.record.inputs[i] for x in users for i in x.record.live]
+        if not weights.isdisjoint((*used, *roots)):
+            raise ValueError(
+                "The function uses a tensor directly that it was also given to differentiate, and "
+                "only uses of its argument would count. For a model's weights, write "
+                "tg.gradients(loss, model.parameters()), or run the model by nn.functional_call. "
+                "To hold the direct use constant, write .detach() there."
+            )
 
     def pull_back(self, gradients: Iterable[tuple[Operand, Operand]]) -> list[Operand]:
         """The gradient of each input, given those of some outputs."""
@@ -115,7 +144,7 @@ def _seeds(tree: Tree, like: Tree, targets: Sequence[Operand], what: str) -> lis
     return seeds
 
 
-def _gradient(call: Call) -> Tree:
+def _gradient(call: RecordedCall) -> Tree:
     y = call.outputs[0] if len(call.outputs) == 1 else None
     if y is None or math.prod(y.shape) != 1:
         found = f"{len(call.outputs)} arrays" if y is None else f"shape {y.shape}"
@@ -138,7 +167,7 @@ def grad(f: Function, argnums: Argnums = 0) -> Function:
     in the same way.
     """
     _require_function(f)
-    return lambda *args, **keywords: _gradient(Call(f, argnums, args, keywords))
+    return lambda *args, **keywords: _gradient(RecordedCall(f, argnums, args, keywords))
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
@@ -146,7 +175,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
     _require_function(f)
 
     def both(*args: Any, **keywords: Any) -> tuple[Tree, Tree]:
-        call = Call(f, argnums, args, keywords)
+        call = RecordedCall(f, argnums, args, keywords)
         return call.value(), _gradient(call)
 
     return both
@@ -154,7 +183,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
 
 def vjp(f: Function, *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]]]:
     """Reverse mode: `f(*primals)`, and a function from v to the tuple of vᵀJ for each primal."""
-    call = Call(f, range(len(primals)), primals, {})
+    call = RecordedCall(f, range(len(primals)), primals, {})
 
     def pullback(cotangent: Tree) -> Tree:
         seeds = _seeds(cotangent, call.result, call.outputs, "cotangent")
@@ -167,7 +196,7 @@ def jvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple
     """Forward mode: `f(*primals)`, and J·t, its rate of change as they move along `tangents`."""
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp takes one primal and one tangent per argument: jvp(f, (x,), (v,)).")
-    call = Call(f, range(len(primals)), primals, {})
+    call = RecordedCall(f, range(len(primals)), primals, {})
     seeds = _seeds(tuple(tangents), call.arguments, call.inputs, "tangent")
     moved = call.push_forward(zip(call.inputs, seeds))
     return call.value(), call.hand_over(call.result, moved, seeds)
@@ -188,7 +217,7 @@ def _block(slices: Sequence[Operand], axis: int, y: Operand, x: Operand) -> Oper
     return block if block.dtype == x.dtype else ops.astype(block, x.dtype)
 
 
-def _jacobian_blocks(call: Call) -> list[list[Operand]]:
+def _jacobian_blocks(call: RecordedCall) -> list[list[Operand]]:
     """For each output, its derivative with respect to each input."""
     xs, ys = call.inputs, call.outputs
     # A row takes one sweep backward. A column takes one forward, which is some times dearer.
@@ -213,7 +242,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     _require_function(f)
 
     def derivatives(*args: Any, **keywords: Any) -> Tree:
-        call = Call(f, argnums, args, keywords)
+        call = RecordedCall(f, argnums, args, keywords)
         blocks = _jacobian_blocks(call)
         return rebuild(call.result, (call.hand_over(call.arguments, row) for row in blocks))
 
@@ -249,7 +278,8 @@ def gradients(y: Tensor, xs: Tree) -> Tree:
             "gradients needs tensors that are in a graph: make each of xs with "
             "requires_grad=True, and compute y from them outside no_grad."
         )
-    if any(x._born > y._born for x in inputs):
+    value_of(y)  # if the compiler has put y off, its graph is built now
+    if any(x.born > y.born for x in inputs):
         raise RuntimeError(
             "One of xs was made after y, so y cannot depend on it. For part of a tensor, write "
             "gradients(y, x)[:, 0], and not gradients(y, x[:, 0])."

@@ -6,29 +6,26 @@ inputs to outputs. Both use the same rules, and neither touches any `.grad`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tinygrad_ann import ops
-from tinygrad_ann.engine import release
-from tinygrad_ann.engine.backward import backpropagate, contribution, ignore_unused
-from tinygrad_ann.engine.graph import is_released
+from tinygrad_ann.calculus.ties import one_sided, with_value
+from tinygrad_ann.engine import mistakes
+from tinygrad_ann.engine.backward import backpropagate, contribution
+from tinygrad_ann.engine.graph import ancestors
+from tinygrad_ann.engine.infinities import resolve_tangent, typical
 from tinygrad_ann.engine.mode import using
-from tinygrad_ann.engine.primitive import (
-    Operation,
-    as_seen,
-    inputs_as_seen,
-    primitive,
-    shape_of,
-)
-from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.engine.primitive import Operation, as_seen, inputs_as_seen, primitive
+from tinygrad_ann.engine.tensor import Tensor, value_of
+from tinygrad_ann.engine.values import Operand, shape_of
 from tinygrad_ann.ops.indexing import Piece, getitem, join
 
-Nodes: TypeAlias = dict[Tensor, None]  # an ordered set, oldest first
+Nodes: TypeAlias = dict[Tensor, None]  # an ordered set: the inputs, then the rest, oldest first
+Seeds: TypeAlias = Iterable[tuple[Operand, Operand]]  # where a sweep starts, and with what
+Direction: TypeAlias = Callable[[Seeds, Sequence[Operand], Nodes, bool], list[Operand]]
 
 
 class Span(NamedTuple):
@@ -40,26 +37,17 @@ class Span(NamedTuple):
 
 def span(inputs: Sequence[Tensor], outputs: Iterable[Operand]) -> Span:
     """Find what lies between. Nothing older than the inputs can, so the search stops there."""
-    oldest = min((x._born for x in inputs), default=0)
-    found = {y for y in outputs if isinstance(y, Tensor) and y.requires_grad}
-    unvisited = list(found)
-    while unvisited:
-        node = unvisited.pop()
-        if node._born < oldest:
-            continue
-        if is_released(node):
-            raise release.error(node)
-        for position in node._live:
-            if (x := node._inputs[position]) not in found:
-                found.add(x)
-                unvisited.append(x)
-
-    nodes: Nodes = {}
-    others, starts = [], set(inputs)
-    for node in sorted(found | starts, key=attrgetter("_born")):
-        if node in starts or any(node._inputs[position] in nodes for position in node._live):
+    oldest = min((x.born for x in inputs), default=0)
+    roots = [y for y in outputs if isinstance(y, Tensor) and y.requires_grad]
+    nodes: Nodes = dict.fromkeys(inputs)
+    others = []
+    for node in ancestors(roots, since=oldest):
+        op, sources, _, _, _, live, _ = node.record
+        if op and not live and node.born >= oldest:
+            raise mistakes.released(node)
+        if node in nodes or any(sources[position] in nodes for position in live):
             nodes[node] = None
-        elif node.requires_grad and (node.op is None or node._born < oldest):
+        elif node.requires_grad and (op is None or node.born < oldest):
             others.append(node)
     return Span(nodes, others)
 
@@ -94,14 +82,46 @@ _bundle: Operation = primitive(
 )
 
 
-@np.errstate(all="ignore")
+def _sweep(
+    direction: Direction, seeds: Seeds, ends: Sequence[Operand], within: Nodes
+) -> list[Operand]:
+    """A sweep that can be differentiated. Ties share its values, but take sides in its graph."""
+    twins = one_sided(within)
+    if not twins:
+        return direction(seeds, ends, within, True)
+    seeds = list(seeds)
+    values = direction([(start, value_of(seed)) for start, seed in seeds], ends, within, False)
+
+    def twin(x: Operand) -> Operand:
+        return twins.get(x, x) if isinstance(x, Tensor) else x
+
+    seeds = [(twin(start), seed) for start, seed in seeds]
+    graphs = direction(seeds, list(map(twin, ends)), dict.fromkeys(map(twin, within)), True)
+    return list(map(with_value, graphs, values))
+
+
 def pull_back(
-    gradients: Iterable[tuple[Operand, Operand]],
-    inputs: Sequence[Tensor],
-    within: Nodes,
-    differentiable: bool,
+    gradients: Seeds, inputs: Sequence[Tensor], within: Nodes, differentiable: bool
 ) -> list[Operand]:
     """Given pairs of an output and its gradient, find each input's, or None if it is not used."""
+    if differentiable:
+        return _sweep(_backward, gradients, inputs, within)
+    return _backward(gradients, inputs, within, False)
+
+
+def push_forward(
+    tangents: Seeds, outputs: Sequence[Operand], within: Nodes, differentiable: bool
+) -> list[Operand]:
+    """Given pairs of an input and its tangent, find each output's, or None if it does not move."""
+    if differentiable:
+        return _sweep(_forward, tangents, outputs, within)
+    return _forward(tangents, outputs, within, False)
+
+
+@np.errstate(all="ignore")
+def _backward(
+    gradients: Seeds, inputs: Sequence[Tensor], within: Nodes, differentiable: bool
+) -> list[Operand]:
     pairs = [(y, g) for y, g in gradients if isinstance(y, Tensor) and y in within]
     if not pairs:
         return [None] * len(inputs)
@@ -118,19 +138,15 @@ def pull_back(
 
 
 @np.errstate(all="ignore")
-def push_forward(
-    tangents: Iterable[tuple[Tensor, Operand]],
-    outputs: Sequence[Operand],
-    within: Nodes,
-    differentiable: bool,
+def _forward(
+    tangents: Seeds, outputs: Sequence[Operand], within: Nodes, differentiable: bool
 ) -> list[Operand]:
-    """Given pairs of an input and its tangent, find each output's, or None if it does not move."""
     found = dict(tangents)
     for node in within:
-        moving = {i: found[node._inputs[i]] for i in node._live if node._inputs[i] in found}
+        _, sources, inputs, _, output, live, _ = node.record
+        moving = {i: found[sources[i]] for i in live if sources[i] in found}
         if not moving or node in found:
             continue
-        output, inputs = node._output, node._seen
         if differentiable:
             output, inputs = as_seen(node, output), inputs_as_seen(node)
         tangent = _tangent(node, moving, output, inputs)
@@ -143,23 +159,34 @@ def _tangent(
 ) -> Operand:
     """How fast `node` moves, if the inputs at the positions in `moving` move at those rates."""
     op: Any = node.op
+    options = node.record.options
     if op.kind == "pointwise" and not op.variadic:
         # A pointwise rule multiplies by the slope, and that is the same in either direction.
         parts = []
         for position, tangent in moving.items():
             if tangent.shape != node.shape:
                 tangent = ops.broadcast_to(tangent, node.shape)
-            part = op.rules[position](tangent, output, *inputs, **node._options)
+            part = op.rules[position](tangent, output, *inputs, **options)
             if shape_of(part) != node.shape:
                 raise ValueError(
                     f"The rule of {op} for input {position} returned shape {shape_of(part)}, but "
                     f"a pointwise rule keeps the shape of g, {node.shape}."
                 )
-            parts.append(part if part is tangent else ignore_unused(part, tangent))
+            parts.append(
+                part if part is tangent else resolve_tangent(part, node, position, tangent)
+            )
         return sum(parts[1:], parts[0])
     if op.kind == "linear" and len(moving) == len(inputs):
-        return op.apply(*moving.values(), **node._options)  # a linear map is its own derivative
-    return _by_transposing(node, moving, output, inputs)
+        return op.apply(*moving.values(), **options)  # a linear map is its own derivative
+    tangent = _by_transposing(node, moving, output, inputs)
+    if op.kind == "linear":
+        return tangent
+    infinite = {i: ~np.isfinite(value_of(t)) for i, t in moving.items()}
+    if any(map(np.count_nonzero, infinite.values())):  # an input that is 0 must not hide these
+        marks = {i: mask.astype(moving[i].dtype) for i, mask in infinite.items()}
+        reached = _by_transposing(node, marks, *typical(node.record, np.random.default_rng(0)))
+        tangent = ops.where((reached != 0) & np.isfinite(value_of(tangent)), np.nan, tangent)
+    return tangent
 
 
 def _by_transposing(

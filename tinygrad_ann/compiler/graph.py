@@ -14,17 +14,22 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann import ops
+from tinygrad_ann.compiler.nans import NO_NAN, SPREAD_NAN, refuse_nan
 from tinygrad_ann.compiler.tape import Event, Run
 from tinygrad_ann.engine.backward import backpropagate, contribution
 from tinygrad_ann.engine.composite import Composite
+from tinygrad_ann.engine.infinities import undecided
 from tinygrad_ann.engine.mode import Scope, is_recording, using
-from tinygrad_ann.engine.primitive import Primitive, constant, primitive, value_of
-from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.primitive import Primitive, primitive, primitive_of
+from tinygrad_ann.engine.tensor import LEAF, Fields, Record, Tensor, from_record, value_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Value, as_constant, without_drift
-from tinygrad_ann.ops.shapes import _astype
+from tinygrad_ann.ops.shapes import _astype, _reshape, spread
 from tinygrad_ann.optim.clipping import clip_factor
 
-_ASTYPE: Primitive = _astype.op  # type: ignore[attr-defined]
+_ASTYPE, _UNDECIDED, _MULTIPLY = map(primitive_of, (_astype, undecided, ops.multiply))
+_SAME_WITH_ONE = frozenset(map(primitive_of, (ops.multiply, ops.divide, ops.power)))
+_SAME_IN_SAME_SHAPE = frozenset(map(primitive_of, (_reshape, spread)))
 
 
 @dataclass(eq=False)
@@ -65,6 +70,7 @@ class Graph:
         """The two passes without their dead code. Anything that may raise is alive."""
         live = {self.loss, *self.leaves.values(), *self.outputs, *also}
         live.update(n for n in self.forward if n.opaque or (n.op and n.op.kind == "general"))
+        live.update(n for n in self.backward if n.op is NO_NAN)
         for node in reversed(self.forward + self.backward):
             if node in live:
                 live.update(node.args)
@@ -82,9 +88,7 @@ def graph_of(
     names: dict[int, str] = {}
     sections = [_describe(scope, names) for _, scope, _ in run.path]
     keys = [event.key for event, _, _ in run.path]
-    carried = [
-        (run.tensors[x][0], slot) for x, (*_, slot) in run.assigned.items() if x in run.tensors
-    ]
+    carried = [(run.tensors[x][0], slot) for x, slot in run.assigned.items() if x in run.tensors]
     shelf: list[Graph] = []
     if all(op.built_in for op, *_ in keys):  # a user's would be kept alive, with all that it holds
         events = ((op, repr(options), *rest) for op, options, *rest in keys)
@@ -142,7 +146,7 @@ def _build(
     bystanders = [p for p, i in indices.items() if i is None]
     return Graph(
         forward,
-        builder.nodes,
+        _with_checks(builder.nodes, builder.doubtful),
         loss=loss.node,
         gradients={i: (inputs[p].node, of_inputs[p].node) for i, p in trained.items()},
         leaves={inputs[p].node: of_inputs[p].node for p in indices},
@@ -154,13 +158,30 @@ def _build(
     )
 
 
+def _with_checks(backward: list[Node], doubtful: set[Node]) -> list[Node]:
+    """`backward`, with a check for NaN wherever it is cheapest to see one in a doubtful node."""
+    witness: dict[Node, Node] = {}  # the smallest later node to which a NaN is sure to spread
+    for node in reversed(backward):
+        if node not in witness or node.sample.size < witness[node].sample.size:
+            witness[node] = node
+        for arg in node.args if node.op in SPREAD_NAN and node.sample.size else ():
+            if arg not in witness or witness[node].sample.size < witness[arg].sample.size:
+                witness[arg] = witness[node]
+    watched, nodes = {witness.get(node) for node in doubtful}, []
+    for node in backward:
+        nodes.append(node)
+        if node in watched:
+            nodes.append(Node(node.sample, NO_NAN, (node,), section=node.section))
+    return nodes
+
+
 class _StandIn(Tensor):
     """Stands for a node, and holds its value for only as long as the engine would."""
 
     __slots__ = ("node",)
 
-    def __init__(self, value: Value, node: Node, *record: Any) -> None:
-        self._become(value, *record)
+    def __init__(self, value: Value, node: Node, record: Fields = LEAF) -> None:
+        self._become(value, record)
         self.node = node
 
 
@@ -179,6 +200,7 @@ class _Builder:
         self.nodes: list[Node] = []
         self.inputs: dict[int, _StandIn] = {}
         self.slots: list[_StandIn] = []
+        self.doubtful: set[Node] = set()  # where the engine would look into a NaN
         self.section = ""
         self._known: dict[Any, Node] = {}
 
@@ -195,6 +217,8 @@ class _Builder:
         args = tuple([x.node if type(x) is _StandIn else Node(_plain(x)) for x in inputs])
         seen = [value_of(x) if type(x) is _StandIn else arg.sample for x, arg in zip(inputs, args)]
         value = np.asarray(op.evaluate(seen, options))[()]
+        if op is _UNDECIDED:
+            self.doubtful.add(args[0])
         if op.built_in:
             node = self._add(op, args, options, value)
         else:
@@ -208,7 +232,8 @@ class _Builder:
         if not op.built_in:
             rules = [partial(self._opaque_rule, op, options, i) for i in range(len(inputs))]
             op = replace(op, rules=tuple(rules), kind="general", variadic=False)
-        return _StandIn(narrow, node, *((op, inputs, seen, options, live) if live else ()))
+        record = Record(op, inputs, seen, options, narrow, live) if live else LEAF
+        return _StandIn(narrow, node, record)
 
     def assign(self, tensor: Tensor, value: Any) -> None:
         raise RuntimeError("A derivative rule must not assign to a tensor.")
@@ -250,7 +275,8 @@ class _Builder:
         if position not in self.inputs:
             value = self.run.inputs[position]
             self.inputs[position] = _StandIn(value, Node(_blank(value), position=position))
-            self.inputs[position]._requires_grad = position in self.run.owners and operand[3]
+            if position in self.run.owners:
+                self.inputs[position].requires_grad = operand[3]
         return self.inputs[position]
 
     def _add_opaque(
@@ -262,17 +288,23 @@ class _Builder:
     def _opaque_rule(
         self, op: Primitive, options: dict[str, Any], position: int, /, *operands: Operand, **_: Any
     ) -> Tensor:
-        """A user's rule may read any Python variable, so the program calls it on every step."""
-        owner = constant(None)
-        owner.op, owner._options = op, options
+        """A user's rule may use any library, so the program calls it on real arrays."""
         rule: Any = primitive(
             f"{op}_rule",
-            lambda g, output, *inputs: contribution(owner, position, g, output, inputs),
+            partial(_apply_rule, op, options, position),
             *[None] * len(operands),
         )
         args = tuple(self.stand_in(x).node for x in operands)
         zeros = np.zeros_like(args[2 + position].sample)[()]
         return _StandIn(zeros, self._add_opaque(rule.op, args, {}, zeros))
+
+
+def _apply_rule(
+    op: Primitive, options: dict[str, Any], position: int, g: Value, output: Value, *inputs: Value
+) -> Value:
+    owner = from_record(Record(replace(op, kind="general"), inputs, inputs, options, output))
+    part = contribution(owner, position, g, output, inputs)
+    return refuse_nan(part) if op.kind == "pointwise" else part
 
 
 def _plain(x: Operand) -> Value:
@@ -314,11 +346,11 @@ def _simplified(node: Node) -> Node:
     """Drop what changes nothing."""
     assert node.op is not None
     rest = list(node.args)
-    if node.op.name in ("multiply", "divide", "power", "ignore_unused"):
+    if node.op in _SAME_WITH_ONE:
         is_one = [arg.is_constant and bool(np.all(arg.sample == 1)) for arg in rest]
-        if is_one[1] or (is_one[0] and node.op.name == "multiply"):
+        if is_one[1] or (is_one[0] and node.op is _MULTIPLY):
             del rest[is_one[1]]
-    elif node.op.name not in ("copy", "detach", "astype", "reshape", "broadcast_to"):
+    elif not node.op.passes_on and node.op not in _SAME_IN_SAME_SHAPE:
         return node
     same = np.shape(rest[0].sample), np.result_type(rest[0].sample)
     return rest[0] if len(rest) == 1 and same == (node.sample.shape, node.sample.dtype) else node

@@ -11,25 +11,33 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann import ops
 from tinygrad_ann.compiler.graph import Graph, Node
-from tinygrad_ann.engine.backward import ignore_unused
-from tinygrad_ann.engine.values import PYTHON_NUMBERS, Value, has_nan
+from tinygrad_ann.engine.access import set_gradient
+from tinygrad_ann.engine.primitive import primitive_of
+from tinygrad_ann.engine.values import PYTHON_NUMBERS, Value
+from tinygrad_ann.ops.linalg import _linear
+from tinygrad_ann.ops.shapes import _transpose
 from tinygrad_ann.optim import Optimizer
 
 INFIX = {
-    "add": "+",
-    "subtract": "-",
-    "multiply": "*",
-    "divide": "/",
-    "power": "**",
-    "matmul": "@",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
+    primitive_of(operation): sign
+    for operation, sign in {
+        ops.add: "+",
+        ops.subtract: "-",
+        ops.multiply: "*",
+        ops.divide: "/",
+        ops.power: "**",
+        ops.matmul: "@",
+        ops.less: "<",
+        ops.less_equal: "<=",
+        ops.greater: ">",
+        ops.greater_equal: ">=",
+        ops.equal: "==",
+        ops.not_equal: "!=",
+    }.items()
 }
+_NEGATIVE, _LINEAR, _TRANSPOSE = map(primitive_of, (ops.negative, _linear, _transpose))
 LONGEST_INLINE = 60
 
 
@@ -69,7 +77,7 @@ def source_of(graph: Graph) -> str:
 def eager_update(optimizer: Optimizer, indices: list[int], *gradients: Value) -> None:
     """Let the optimiser take its usual step, with these gradients."""
     for i, gradient in zip(indices, gradients):
-        optimizer.params[i]._grad, optimizer.params[i]._grad_shared = gradient, True
+        set_gradient(optimizer.params[i], gradient)
     optimizer.step()
 
 
@@ -79,7 +87,7 @@ def plain_call(node: Node) -> Callable[..., Value]:
     op, options, shape, dtype = node.op, node.options, node.sample.shape, node.sample.dtype
 
     def call(*values: Value) -> Value:
-        result = op.evaluate(values, options)
+        result = op.quick([*values], **options) if op.variadic else op.quick(*values, **options)
         if np.shape(result) != shape:
             raise ValueError(
                 f"{op} returned shape {np.shape(result)}, and {shape} before. An operation whose "
@@ -93,10 +101,6 @@ def plain_call(node: Node) -> Callable[..., Value]:
 def _converter(node: Node) -> Any:
     """What gives a Python number the precision that it has in the graph."""
     return type(node.sample) if isinstance(node.sample, np.generic) else None
-
-
-def _ignore_unused(part: Value, grad: Value) -> Value:
-    return ignore_unused(part, grad) if has_nan(part) else part
 
 
 class _Writer:
@@ -216,7 +220,7 @@ class _Writer:
 
     def _tight(self, node: Node) -> str:
         text = self._text(node)
-        is_infix = node in self.inlined and str(node.op) in (*INFIX, "linear")
+        is_infix = node in self.inlined and (node.op in INFIX or node.op is _LINEAR)
         return f"({text})" if is_infix or text.startswith("-") else text
 
     def _literal(self, value: Any) -> str:
@@ -236,17 +240,16 @@ class _Writer:
             is_word = re.fullmatch("[a-z_]{1,30}", op.name)
             name = self._bind(f"{op.name}_" if is_word else "operation_", plain_call(node))
             return f"{name}({', '.join(texts)})"
-        if op.name in INFIX:
-            return f" {INFIX[op.name]} ".join(map(self._tight, node.args))
-        if op.name == "negative":
+        if op in INFIX:
+            return f" {INFIX[op]} ".join(map(self._tight, node.args))
+        if op is _NEGATIVE:
             return f"-{self._tight(node.args[0])}"
-        if op.name == "linear":
+        if op is _LINEAR:
             x, weight, bias = map(self._tight, node.args)
             return f"{x} @ {weight} + {bias}"
-        if op.name == "transpose" and node.options["axes"] == (1, 0):
+        if op is _TRANSPOSE and node.options["axes"] == (1, 0):
             return f"{self._tight(node.args[0])}.T"
-        forward = _ignore_unused if op.apply is ignore_unused else op.forward
-        name = op.name
+        name, forward = op.name, op.quick
         if not name.isidentifier() or self.namespace.setdefault(name, forward) is not forward:
             name = self._bind("call", forward)
         arguments = [f"[{', '.join(texts)}]"] if op.variadic else texts
@@ -257,12 +260,12 @@ class _Writer:
 def _letter(node: Node) -> str:
     """By custom, z is a layer's weighted sum and h what its activation makes of that."""
     assert node.op is not None
-    if node.op.name == "linear" or node.op.name.startswith("conv"):
+    if node.op is _LINEAR or node.op.role == "convolution":
         return "z"
-    return "h" if node.op.apply.__module__.endswith("activations") else "t"
+    return "h" if node.op.role == "activation" else "t"
 
 
 def _is_new_array(node: Node) -> bool:
     if node.op is None or node.opaque:
         return False
-    return isinstance(node.op.forward, np.ufunc) or node.op.name == "linear"
+    return isinstance(node.op.forward, np.ufunc) or node.op is _LINEAR

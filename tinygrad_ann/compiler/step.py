@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 from weakref import WeakKeyDictionary, proxy
 
 from tinygrad_ann.compiler.graph import Graph, TooLarge, graph_of
+from tinygrad_ann.compiler.nans import Undecided
 from tinygrad_ann.compiler.python import PythonProgram, source_of
-from tinygrad_ann.compiler.tape import Event, Pending, Run
+from tinygrad_ann.compiler.tape import Event, Run
 from tinygrad_ann.compiler.weights import Weights
+from tinygrad_ann.engine.access import gradient_of, peek, set_gradient
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.primitive import constant
 from tinygrad_ann.engine.random import RandomKey, generator
@@ -160,10 +162,8 @@ class Step:
             return None
         from tinygrad_ann.compiler.native.repeating import Repeater
 
-        # Holding on to a weight's array would make it move house at every call.
-        inputs = [x if i in program.plan.inputs else None for i, x in enumerate(run.inputs)]
         keys = [position for position, x in run.owners.items() if type(x) is RandomKey]
-        repeater = Repeater(program, inputs, run.tensors[rows][0], keys, buffers)
+        repeater = Repeater(program, run.inputs, run.tensors[rows][0], keys, buffers)
         return repeater if repeater.is_possible() and repeater.rows in program.copied else None
 
     def _follow(self, batch: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Run, Any]:
@@ -182,22 +182,19 @@ class Step:
             MODE.reset(token)
         self._budget -= run.branched
 
-        if (
-            type(loss) is not Pending
-            or not loss._requires_grad
-            or math.prod(loss._event.shape) != 1
-        ):
+        event = run.event_of(loss)
+        if event is None or not event.requires_grad or math.prod(event.shape) != 1:
             run.go_eager("its result is not a single number computed from the weights")
         for tensor, known in run.tensors.items():
-            if tensor._requires_grad is not known[3]:
+            if tensor.requires_grad is not known[3]:
                 run.go_eager("it freezes or thaws a tensor after using it")
-        if self._weights is not None and not self._weights.are_claimed():
+        if self._weights is not None and run.reason is None and not self._weights.reclaim():
             run.go_eager("it uses a weight's .data, through which the weight can change")
         return run, loss
 
-    def _program_for(self, run: Run, loss: Pending) -> tuple[Program | None, list[int]]:
+    def _program_for(self, run: Run, loss: Tensor) -> tuple[Program | None, list[int]]:
         """The program for the tape that `run` followed, and the slots of its results."""
-        optimizer, slot = self.optimizer, loss._event.slot
+        optimizer, slot = self.optimizer, peek(loss)[0].slot
         escaped = run.escaped()
         escaped.remove(slot)
         buffers = [run.tensors.get(x, (-1,))[0] for x in run.assigned] if run.assigned else ()
@@ -229,19 +226,25 @@ class Step:
         self.program = program
         return program, [slot, *escaped]
 
-    def _run_program(self, run: Run, loss: Pending) -> float | None:
+    def _run_program(self, run: Run, loss: Tensor) -> float | None:
         """Finish the step by a program. Return None, having gone eager, if that cannot be done."""
         program, slots = self._program_for(run, loss)
         if program is None:
             return None
-        results = program(run.inputs)
+        if self._weights is not None and isinstance(program, PythonProgram):
+            self._weights.give_up()  # its results may be views of them
+        run.is_sealed = True
+        try:
+            results = program(run.inputs)
+        except Undecided:
+            results = None
         if results is None:
             run.go_eager("the loss is not finite, or a check on values needed a closer look")
             return None
 
         for position, grad in zip(program.graph.bystanders, results[len(slots) :]):
             leaf = run.owners[position]
-            leaf._grad, leaf._grad_shared = grad if leaf._grad is None else leaf._grad + grad, True
+            set_gradient(leaf, grad if gradient_of(leaf) is None else gradient_of(leaf) + grad)
         run.deliver(dict(zip(slots, results)))
         return float(results[0].flat[0] if results[0].ndim else results[0])
 

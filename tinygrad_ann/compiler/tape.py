@@ -1,13 +1,13 @@
 """Run a loss function without computing it, and notice whether it does what it did before.
 
 The user's Python runs on every call, so nothing in it can go stale. Its operations are only
-looked up on the tape, and return `Pending` tensors. Its numbers and arrays are collected as the
-inputs of a program. If it asks for a value, everything pending is computed and it goes on eagerly.
+looked up on the tape, and return tensors that are promised. Its numbers and arrays become the
+inputs of a program. If it asks for a value, the promises are kept and it goes on eagerly.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import ref
@@ -15,20 +15,19 @@ from weakref import ref
 import numpy as np
 
 from tinygrad_ann.compiler.obstacles import are_immutable, obstacle
-from tinygrad_ann.engine.mode import MODE, Scope
-from tinygrad_ann.engine.primitive import Primitive, as_seen, constant, is_tensor, primitive_of
-from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.compiler.weights import Home
+from tinygrad_ann.engine.access import entrust, fulfil, peek, promise, snapshot, take_over
+from tinygrad_ann.engine.mode import MODE, Scope, using
+from tinygrad_ann.engine.primitive import Primitive, as_seen, primitive_of
+from tinygrad_ann.engine.tensor import LEAF, Fields, Record, Tensor, constant, value_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value, as_constant
-from tinygrad_ann.nn.module import Buffer
 from tinygrad_ann.ops import power
 from tinygrad_ann.ops.shapes import astype
 
 # An exponent like these is part of the tape, not an input: x² is far cheaper than xᵖ.
 FIXED_EXPONENTS = (2, 3, 4, 1, 0, 0.5, -0.5, -1, -2)
-_NODE = ("op", "_inputs", "_seen", "_options", "_output", "_live", "_scope", "_born")
 _USUAL_TYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.int64)))
 _POWER = primitive_of(power)
-_new = object.__new__
 
 
 @dataclass(slots=True, eq=False)
@@ -37,15 +36,22 @@ class Event:
 
     `key` is [op, options, recording, *operands]. An operand is the slot of an earlier event, or a
     tuple that starts with the position of an input (None for a fixed exponent) and describes it.
+    A promised tensor holds its event in place of a value.
     """
 
     key: list[Any] = field(default_factory=list)
     slot: int = -1
     shape: Shape = ()
     dtype: Any = None
-    requires_grad: bool = False
+    record: Fields = LEAF  # its operation, if it requires a gradient
+    rearranges: bool = False  # a tensor that requires a gradient
     successors: list[Event] = field(default_factory=list)
     programs: dict[Any, Any] = field(default_factory=dict)  # for tapes that end here
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether its result does."""
+        return self.record is not LEAF
 
     def count_programs(self) -> int:
         """How many programs there are for the tapes through this event."""
@@ -55,44 +61,11 @@ class Event:
         return sum(len(event.programs) for event in events)
 
 
-class Pending(Tensor):
-    """A tensor whose value has not been computed. It turns into a plain Tensor when it is."""
-
-    __slots__ = ()
-    # The slots must be Tensor's for that to work, so two of them go by other names.
-    _event: Any = Tensor.__dict__["_output"]
-    _run: Any = Tensor.__dict__["_scope"]
-
-    @property
-    def shape(self) -> Shape:
-        """Known from the tape."""
-        shape: Shape = self._event.shape
-        return shape
-
-    @property
-    def dtype(self) -> Any:
-        """Known from the tape."""
-        return self._event.dtype
-
-    @property
-    def requires_grad(self) -> bool:
-        """Known from the tape."""
-        return self._requires_grad
-
-    @requires_grad.setter
-    def requires_grad(self, wanted: bool) -> None:
-        self._run.go_eager("it sets requires_grad on a computed tensor")
-        self.requires_grad = wanted
-
-    def __getattr__(self, name: str) -> Any:  # reached only for what has not been filled in
-        if name not in Tensor.__slots__:
-            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        self._run.go_eager("it needs a tensor's value (as .item(), `if`, printing or tg.grad do)")
-        return getattr(self, name)
-
-
 class Run:
-    """One call of the loss function: the tracer that follows it along the tape."""
+    """One call of the loss function: the tracer that follows it along the tape.
+
+    It is also the keeper of the tensors that it has promised, and of the buffers assigned to.
+    """
 
     def __init__(self, start: Event, parameters: Mapping[Tensor, int], may_branch: bool) -> None:
         self.at = start
@@ -105,8 +78,9 @@ class Run:
         self.tensors: dict[Tensor, tuple[Any, ...]] = {}  # the inputs that are Tensors
         self.owners: dict[int, Tensor] = {}  # and the same by position
         self.path: list[tuple[Event, Scope, ref[Tensor]]] = []
-        self.computed: list[Tensor] = []  # real nodes for the start of the path, if ever needed
-        self.assigned: dict[Tensor, tuple[type[Tensor], Value, int]] = {}  # type, old, slot
+        self.computed: list[Tensor] = []  # the start of the path, if shapes had to be learnt
+        self.assigned: dict[Tensor, int] = {}  # for each buffer, the slot of its next value
+        self.is_sealed = False  # once it is, a program may have changed the inputs
 
     # What the engine calls
 
@@ -116,11 +90,15 @@ class Run:
         if self.reason is None:
             key = [op, options, recording]
             for x in inputs:
-                if type(x) is Pending and x._run is self:
-                    key.append(x._event.slot)
+                if not isinstance(x, Tensor):
+                    key.append(self._plain_input(x))
+                    continue
+                value, keeper, requires_grad = peek(x)
+                if keeper is self:
+                    key.append(value.slot if type(value) is Event else self.assigned[x])
                 else:
-                    key.append(self._input(x))
-            if type(x) in PYTHON_NUMBERS and op is _POWER and x in FIXED_EXPONENTS:
+                    key.append(self._input(x, value, keeper, requires_grad))
+            if op is _POWER and type(x) in PYTHON_NUMBERS and x in FIXED_EXPONENTS:
                 key[-1] = (None, x, type(x))
         if self.reason is None:
             comparable = op.built_in or are_immutable(options)
@@ -133,63 +111,64 @@ class Run:
             return _untraced(op, inputs, options, recording, scope)
 
         self.at = event
-        result = _new(Pending)
-        result._event, result._run = event, self
-        result._requires_grad = event.requires_grad
-        result.op = op if event.requires_grad else None
-        result.name = result._logits = None
-        result._seen = ()
+        record = event.record
+        if event.rearranges:  # a loss may look back through it, for the logits
+            record = (op, inputs, inputs, options, event, (0,), scope)
+        result = promise(event, record, self)
         self.path.append((event, scope, ref(result)))
         return result
 
     def assign(self, tensor: Tensor, value: Any) -> None:
-        """Put off `buffer.data = value`. Until then the buffer is pending too."""
-        kind = type(tensor)
-        is_buffer = kind in (Tensor, Buffer) and not (tensor._requires_grad or tensor._lent)
-        if (
-            (is_buffer or tensor in self.assigned)
-            and type(value) is Pending
-            and _fits(value, tensor)
-        ):
-            value = astype(value.detach(), tensor.dtype)
-            if type(value) is Pending:
-                if tensor in self.assigned:
-                    kind, old_value, _ = self.assigned[tensor]
-                else:
-                    old_value = tensor._value
-                    del tensor._value
-                self.assigned[tensor] = (kind, old_value, value._event.slot)
-                tensor.__class__ = Pending
-                tensor._event, tensor._run = value._event, self  # type: ignore[attr-defined]
+        """Put off `buffer.data = value`. Whatever interrupts the step, the old value is there."""
+        old, keeper, requires_grad = peek(tensor)
+        is_buffer = not requires_grad and keeper in (None, self) and type(old) is not Event
+        if is_buffer and self.event_of(value) and _fits(value, tensor):
+            converted = astype(value.detach(), tensor.dtype)
+            if event := self.event_of(converted):
+                self.assigned[tensor] = event.slot
+                entrust(tensor, self)
                 return
-        if kind is Pending or type(value) is Pending or tensor in self.tensors:
+        if keeper is self or self.event_of(value) or tensor in self.tensors:
             self.go_eager("it assigns to a tensor that the step is using")
-        token = MODE.set((*MODE.get()[:2], None))
-        try:
+        with using(tracer=None):
             tensor.data = value
-        finally:
-            MODE.reset(token)
+
+    def __call__(self, tensor: Tensor) -> None:
+        """Somebody is about to look at the value of a tensor in this run's keeping."""
+        if not self.is_sealed:
+            self.go_eager("it needs a tensor's value (as .item(), `if`, printing or tg.grad do)")
+        if peek(tensor)[1] is self:
+            _give_up(tensor)
 
     # Following the tape
 
-    def _input(self, x: Operand) -> tuple[Any, ...]:
+    def event_of(self, x: Operand) -> Event | None:
+        """The event whose result `x` is, if it is still promised."""
+        value, keeper, _ = peek(x) if isinstance(x, Tensor) else (None, None, False)
+        return value if keeper is self and type(value) is Event else None
+
+    def _input(self, x: Tensor, value: Value, keeper: Any, requires_grad: bool) -> tuple[Any, ...]:
         """Add `x` to the inputs, and describe all that a program may assume about it."""
-        position = len(self.inputs)
-        if isinstance(x, Tensor):
-            known = self.tensors.get(x)
-            if known is not None and self.inputs[known[0]] is x._value:
-                return known
-            value = x._snapshot() if x._lent else x._value
-            if known is not None:  # someone holds its .data, and may have written to it
-                if np.array_equal(self.inputs[known[0]], value):
-                    return known
-                self.go_eager("it changes a tensor between two uses")
-            elif x.op is not None:
-                self.go_eager("it uses a graph that was recorded outside the step")
-            known = (position, value.shape, value.dtype, x._requires_grad, self.parameters.get(x))
-            self.inputs.append(value)
-            self.tensors[x], self.owners[position] = known, x
+        known = self.tensors.get(x)
+        if known is not None and self.inputs[known[0]] is value:
             return known
+        if type(keeper) is not Home:  # whose tenant is a leaf, which no user can write to
+            if keeper is not None:
+                value, requires_grad = snapshot(x), x.requires_grad
+            if requires_grad and x.op is not None:
+                self.go_eager("it uses a graph that was recorded outside the step")
+        if known is not None:  # someone holds its .data, and may have written to it
+            if np.array_equal(self.inputs[known[0]], value):
+                return known
+            self.go_eager("it changes a tensor between two uses")
+        position = len(self.inputs)
+        known = (position, value.shape, value.dtype, requires_grad, self.parameters.get(x))
+        self.inputs.append(value)
+        self.tensors[x], self.owners[position] = known, x
+        return known
+
+    def _plain_input(self, x: Operand) -> tuple[Any, ...]:
+        position = len(self.inputs)
         if type(x) not in PYTHON_NUMBERS:
             is_plain = type(x) is np.ndarray and x.dtype in _USUAL_TYPES
             x = x.copy() if is_plain else as_constant(x, keep=True)
@@ -204,74 +183,87 @@ class Run:
         if reason := obstacle(key[0], inputs, key[1]) or too_many:
             self.go_eager(reason)
             return self.at
-        self.compute()
-        real = self._real(key, scope)
+        for earlier, where, _ in self.path[len(self.computed) :]:
+            self.computed.append(self._compute(earlier.key, where, self.computed, _stand_in))
+        real = self._compute(key, scope, self.computed, _stand_in)
         self.computed.append(real)
-        event = Event(key, len(self.path), real.shape, real.dtype, real._requires_grad)
+        record = Record(real.op) if real.requires_grad else LEAF
+        event = Event(key, len(self.path), real.shape, real.dtype, record)
+        event.rearranges = real.op is not None and real.op is key[0] and real.op.rearranges
         self.at.successors.append(event)
         self.branched = True
         return event
 
     # Computing after all
 
-    def compute(self) -> None:
-        """Build the real graph of the path so far."""
-        for event, scope, _ in self.path[len(self.computed) :]:
-            self.computed.append(self._real(event.key, scope))
-
-    def _real(self, key: list[Any], scope: Scope) -> Tensor:
-        op, options, recording = key[:3]
-        return _untraced(op, tuple(map(self._operand, key[3:])), options, recording, scope)
-
-    def _operand(self, operand: Any) -> Operand:
-        if isinstance(operand, int):
-            return self.computed[operand]
-        if operand[0] is None:
-            return operand[1]
-        value, tensor = self.inputs[operand[0]], self.owners.get(operand[0])
-        if tensor is None:
-            return value
-        return constant(value) if tensor in self.assigned else as_seen(tensor, value)
+    def _compute(
+        self, key: list[Any], scope: Scope, earlier: list[Tensor], read: Callable[..., Operand]
+    ) -> Tensor:
+        """An event's result. `read(tensor, value)` supplies the inputs that were Tensors."""
+        inputs = []
+        for operand in key[3:]:
+            if isinstance(operand, int):
+                inputs.append(earlier[operand])
+            elif operand[0] is None:
+                inputs.append(operand[1])
+            elif (tensor := self.owners.get(operand[0])) is None:
+                inputs.append(self.inputs[operand[0]])
+            else:
+                value = self.inputs[operand[0]]
+                inputs.append(constant(value) if tensor in self.assigned else read(tensor, value))
+        return _untraced(key[0], tuple(inputs), key[1], key[2], scope)
 
     def go_eager(self, reason: str) -> None:
-        """Compute whatever is pending, and leave the rest of this call to the engine."""
-        if self.reason is None:
-            self.reason = reason
-            try:
-                self.compute()
-            finally:
-                self._join_graph()
-
-    def _join_graph(self) -> None:
-        """Put the tensors that the user holds in the places of their real nodes."""
-        held = [result() for _, _, result in self.path]
-        self.deliver({slot: real._value for slot, real in enumerate(self.computed)})
-        twins = {real: tensor for real, tensor in zip(self.computed, held) if tensor is not None}
-        for real in self.computed:
-            real._inputs = tuple(twins.get(x, x) if is_tensor(x) else x for x in real._inputs)
-            if real in twins:
-                for slot in (*_NODE, "_requires_grad"):
-                    setattr(twins[real], slot, getattr(real, slot))
+        """Build the graph of the path so far, and leave the rest of this call to the engine."""
+        if self.reason is not None:
+            return
+        self.reason, self.computed = reason, []
+        nodes: list[Tensor] = []
+        try:
+            for event, scope, result in self.path:
+                node = self._compute(event.key, scope, nodes, as_seen)
+                if (promised := result()) is not None:
+                    fulfil(promised, value_of(node), node.record)
+                nodes.append(node if promised is None else promised)
+        finally:
+            self.path = self.path[len(nodes) :]
+            self.deliver(dict(enumerate(map(value_of, nodes))))
 
     def escaped(self) -> list[int]:
         """The slots whose values someone still wants."""
         held = [event.slot for event, _, result in self.path if result() is not None]
-        return held + [slot for _, _, slot in self.assigned.values()]
+        return [*held, *self.assigned.values()]
 
     def deliver(self, values: Mapping[int, Value]) -> None:
-        """Give the pending tensors their values. One that was never computed becomes NaN."""
+        """Give the promised tensors and the buffers their values, as far as there are any."""
         for event, _, result in self.path:
-            tensor = result()
-            if tensor is None:
-                continue
-            name, logits, value = tensor.name, tensor._logits, values.get(event.slot)
-            tensor.__class__ = Tensor
-            tensor._become(np.full(event.shape, np.nan) if value is None else value)
-            tensor.name, tensor._logits = name, logits
-        for tensor, (kind, old_value, slot) in self.assigned.items():
-            tensor.__class__, tensor._output, tensor._scope = kind, None, None
-            tensor._assign(values.get(slot, old_value))
+            if (tensor := result()) is not None:
+                if event.slot in values:
+                    fulfil(tensor, values[event.slot])
+                else:
+                    _give_up(tensor)
+        for tensor, slot in self.assigned.items():
+            if slot in values:
+                take_over(tensor, values[slot])
+            else:
+                _give_up(tensor)
         self.assigned = {}
+
+
+def _give_up(tensor: Tensor) -> None:
+    """A buffer keeps its old value, and a result that was never computed becomes NaN."""
+    value = peek(tensor)[0]
+    if type(value) is Event:
+        fulfil(tensor, np.full(value.shape, np.nan))
+    elif isinstance(peek(tensor)[1], Run):
+        entrust(tensor, None)
+
+
+def _stand_in(tensor: Tensor, value: Value) -> Tensor:
+    """Only shapes are wanted, so a weight need not be disturbed at home."""
+    stand_in = constant(value)
+    stand_in.requires_grad = tensor.requires_grad
+    return stand_in
 
 
 def _untraced(

@@ -1,19 +1,27 @@
 """Let programs update the parameters in place, without ever changing an array that is in use.
 
 The engine relies on nobody writing to an array that a graph has seen. So each parameter gets a
-*home*, and moves to a new one whenever anything else still refers to the old.
+*home*, and moves to a new one whenever anyone else has looked at the old.
 """
 
 from __future__ import annotations
 
-from sys import getrefcount
 from typing import Any
 from weakref import proxy, ref
 
+from tinygrad_ann.engine.access import entrust, peek, take_over
 from tinygrad_ann.engine.purity import is_pure
+from tinygrad_ann.engine.tensor import Tensor, value_of
 from tinygrad_ann.engine.values import Array, aligned_zeros
 from tinygrad_ann.optim import Optimizer
 from tinygrad_ann.optim.settings import settings_of
+
+
+class Home:
+    """The keeper of weights that programs write to. Whoever looks at one may keep its array."""
+
+    def __call__(self, weight: Tensor) -> None:
+        entrust(weight, None)
 
 
 class Weights:
@@ -26,30 +34,39 @@ class Weights:
         self.workspace: Array | None = None  # which its programs share
         self._code: tuple[Any, ...] = ()
         self._is_pure = False
+        self._keeper = Home()
         self.homes: list[Any] = [None] * len(self._params)
         self._settings = [name for name in settings_of(optimizer) if name != "lr"]
         self.moves = 0  # so that a program can tell when its addresses are out of date
 
     def claim(self) -> None:
-        """See that each trainable parameter is at home, and that nothing else refers to that."""
-        homes = self.homes
+        """See that each trainable parameter is at home."""
         for i, p in enumerate(self._params):
-            at_home = p._value is homes[i]
-            # The references are the list's, getrefcount's argument, and perhaps the parameter's.
-            shared = getrefcount(homes[i]) > 2 + at_home
-            if p._requires_grad and (shared or not at_home):
-                if shared or homes[i] is None or homes[i].dtype != p.dtype:
-                    homes[i] = aligned_zeros(p.shape, p.dtype)  # not a view, so its views count
-                    self.moves += 1
-                homes[i][...] = p._value
-                p._value, p._lent = homes[i], False
+            _, keeper, requires_grad = peek(p)
+            if keeper is not self._keeper and requires_grad:
+                home = self.homes[i] = aligned_zeros(p.shape, p.dtype)
+                home[...] = value_of(p)
+                self.moves += 1
+                take_over(p, home)
+                entrust(p, self._keeper)
 
-    def are_claimed(self) -> bool:
-        """Whether every trainable parameter is still at home."""
+    def reclaim(self) -> bool:
+        """Claim the parameters again, unless one has been lent or replaced since the last time."""
+        looked_at = False
         for p, home in zip(self._params, self.homes):
-            if p._value is not home and p._requires_grad:
-                return False
+            value, keeper, requires_grad = peek(p)
+            if keeper is not self._keeper and requires_grad:
+                if value is not home:
+                    return False
+                looked_at = True
+        if looked_at:
+            self.claim()
         return True
+
+    def give_up(self) -> None:
+        """Never write to the present homes again."""
+        for p in self._params:
+            value_of(p)
 
     def formula(self) -> tuple[Any, ...]:
         """Which update this is, and which terms it has: a hyperparameter of 0 leaves its term out.

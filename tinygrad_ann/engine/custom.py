@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import get_args
+from typing import Any, get_args
+
+import numpy as np
 
 from tinygrad_ann.engine import primitive as core
 from tinygrad_ann.engine.primitive import Kind, Operation, Role, Rule
+from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
 
 
@@ -50,18 +53,31 @@ def primitive(
         raise ValueError(f"kind must be 'pointwise', 'linear' or 'general', not {kind!r}.")
     operation = core.primitive(
         name,
-        forward,
+        forward if isinstance(forward, np.ufunc) else _on_its_inputs_alone(name, forward),
         *rules,
         kind=kind,
         variadic=variadic,
         doc=doc,
-        quick=quick,
+        quick=quick and _on_its_inputs_alone(name, quick),
         pure=pure,
         passes_on=passes_on,
-        rearranges=rearranges,
+        rearranges=rearranges or passes_on,
         selects=selects,
         role=role,
         built_in=False,
     )
     operation.__module__ = sys._getframe(1).f_globals.get("__name__", "")  # where pickle will look
     return operation
+
+
+def _on_its_inputs_alone(name: str, forward: Callable[..., Value]) -> Callable[..., Value]:
+    def checked(*inputs: Value, **options: Any) -> Value:
+        output = forward(*inputs, **options)
+        if isinstance(output, Tensor):
+            raise TypeError(
+                f"The forward function of {name} used a Tensor that is not one of its inputs, "
+                "whose gradient would be lost. Pass that Tensor as an input, and give it a rule."
+            )
+        return output
+
+    return checked

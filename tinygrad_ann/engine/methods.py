@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias
+from typing import Any, Concatenate, ParamSpec, Self, TypeAlias
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.backward import backward
+from tinygrad_ann.engine.conversions import Conversions
+from tinygrad_ann.engine.fast_path import binary
+from tinygrad_ann.engine.lending import settled
 from tinygrad_ann.engine.mode import is_recording
-from tinygrad_ann.engine.primitive import Operation, is_tensor, value_of
-from tinygrad_ann.engine.shortcuts import binary
+from tinygrad_ann.engine.primitive import Operation, detach
+from tinygrad_ann.engine.tensor import Tensor, is_tensor, value_of
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.ops import dispatch, pytorch_hints
 from tinygrad_ann.ops.indexing import getitem, plain_index
-
-if TYPE_CHECKING:
-    from tinygrad_ann.engine.tensor import Tensor
 
 P = ParamSpec("P")
 Binary: TypeAlias = "Callable[[Any, Operand], Tensor]"
@@ -53,10 +53,10 @@ def _equality(operation: Operation) -> Callable[[Any, Any], Any]:
     )
 
 
-class Methods:
-    """The array-like half of Tensor."""
+class Methods(Conversions):
+    """The array-like half of Tensor, which the end of this file adds to it."""
 
-    __slots__ = ()
+    backward = pytorch_hints.explains_keywords(backward)
 
     __add__ = binary(ops.add)
     __sub__ = binary(ops.subtract)
@@ -103,7 +103,6 @@ class Methods:
 
     __array_ufunc__ = dispatch.array_ufunc
     __array_function__ = dispatch.array_function
-    __pandas_priority__ = 5000  # so that `series * t` is left to the Tensor
     __getitem__ = _method(getitem)
 
     abs = _method(ops.abs)
@@ -171,6 +170,22 @@ class Methods:
     trace = _method(ops.trace)
     dot = _method(ops.dot)
 
+    def detach(self) -> Tensor:
+        """The same value, cut off from the graph."""
+        detached: Tensor = detach(self)
+        return detached
+
+    def named(self, name: str) -> Self:
+        """Label this tensor for pictures and messages, and return it."""
+        self.name: str | None = str(name)
+        return self
+
+    @property
+    def inputs(self: Any) -> tuple[Tensor, ...]:
+        """The tensors that `.op` was applied to, with plain numbers and arrays wrapped."""
+        pairs = zip(settled(self).record.inputs, self.record.seen)
+        return tuple(x if is_tensor(x) else Tensor(seen) for x, seen in pairs)
+
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in another shape, given as a tuple or as separate lengths."""
         result: Tensor = ops.reshape(self, shape[0] if len(shape) == 1 else shape)
@@ -207,10 +222,6 @@ class Methods:
             )
         result: Tensor = ops.norm(self, ord, axis, keepdims)
         return result
-
-    def tolist(self: Any) -> Any:
-        """The value as nested lists of Python numbers."""
-        return self.numpy().tolist()
 
     @property
     def mT(self) -> Tensor:
@@ -255,7 +266,7 @@ class Methods:
                 "tg.where(mask, new, t), tg.stack or tg.concatenate. To set a weight, write "
                 "`t.data[index] = value`."
             )
-        if self._value.base is not None and not self._assigned and not self._lent:
+        if value_of(self).base is not None and not self._changed and self._keeper is None:
             raise TypeError(
                 "This tensor is a slice or rearrangement of another, which writing to it would not "
                 "change. Index the original once, as in `t[i, j] = value`, or write to a .copy()."
@@ -264,20 +275,10 @@ class Methods:
         data[plain_index(index)] = value_of(value)
         self.data = data
 
-    def __bool__(self: Any) -> bool:
-        if self.size != 1:
-            raise ValueError(f"Shape {self.shape} has no single truth value: use .any() or .all().")
-        return bool(self.item())
 
-    def __int__(self: Any) -> int:
-        return int(self.item())
-
-    def __index__(self) -> int:
-        return operator.index(value_of(self))
-
-    def __format__(self, spec: str) -> str:
-        return format(value_of(self), spec) if spec else str(self)
-
-
+for _name, _member in (vars(Conversions) | vars(Methods)).items():
+    if callable(_member) or isinstance(_member, property):
+        setattr(Tensor, _name, _member)
 for _name in pytorch_hints.ATTRIBUTES:
-    setattr(Methods, _name, pytorch_hints.Missing(_name))
+    setattr(Tensor, _name, pytorch_hints.Missing(_name))
+Tensor.__pandas_priority__ = 5000  # type: ignore[attr-defined]  # leaves `series * t` to us

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
     from tinygrad_ann.engine.primitive import Primitive
     from tinygrad_ann.engine.tensor import Tensor
+
+now = count(1).__next__  # the clock: each call gives a greater number
 
 # One call of a module: (the module, its class name, the call it was made from). The module is
 # held weakly, because one that keeps its own output would otherwise form a cycle.
@@ -31,9 +34,9 @@ class Tracer(Protocol):
 class Mode(NamedTuple):
     """What happens when an operation meets a Tensor."""
 
-    recording: bool = True
-    scope: Scope = None
-    tracer: Tracer | None = None
+    recording: bool = True  # whether it is added to the graph
+    scope: Scope = None  # the layer that is running, which pictures draw a box around
+    tracer: Tracer | None = None  # if there is one, the operation is handed to it instead
 
 
 # Held as a plain tuple in the order of `Mode`, which every operation unpacks three times faster.

@@ -2,51 +2,43 @@
 
     tanh = primitive("tanh", np.tanh, lambda g, y, x: g * (1 - y * y))
 
-Given plain values, `tanh` is `np.tanh`. Given a Tensor, it also records a node of the graph.
+Given plain values, `tanh` is `np.tanh`. Given a Tensor, it also records a node of the graph. The
+last argument is its *rule*: it turns `g`, the gradient of the output `y`, into that of the input.
 """
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, TypeGuard
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.engine import shortcuts
+from tinygrad_ann.engine import lending, mistakes
+from tinygrad_ann.engine.mistakes import Refusal as Refusal
 from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.tensor import LEAF, Record, Tensor, blank, from_record
+from tinygrad_ann.engine.tensor import constant as constant
+from tinygrad_ann.engine.tensor import is_tensor as is_tensor
+from tinygrad_ann.engine.tensor import value_of as value_of
 from tinygrad_ann.engine.values import (
+    NUMPY,
+    PLAIN,
     PYTHON_NUMBERS,
     Operand,
-    Shape,
     Value,
-    as_array,
     as_constant,
-    as_value,
+    as_output,
+    as_plain,
     frozen,
-    without_drift,
 )
+from tinygrad_ann.engine.values import shape_of as shape_of
 
 Operation: TypeAlias = Callable[..., Operand]
 Rule: TypeAlias = Callable[..., Operand]
 Kind: TypeAlias = Literal["pointwise", "linear", "general"]
 Role: TypeAlias = Literal["", "activation", "product", "convolution", "normalising", "loss"]
-
-# On NumPy scalars, an operator is twenty times faster than the ufunc that it stands for.
-OPERATORS: dict[Any, Callable[..., Value]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.divide: operator.truediv,
-    np.power: operator.pow,
-    np.negative: operator.neg,
-}
-
-
-class Refusal(ValueError):
-    """An error from a `forward` that says all there is to say, and needs no shapes added."""
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -55,17 +47,19 @@ class Primitive:
 
     name: str
     forward: Callable[..., Value]
-    rules: tuple[Rule | None, ...]
+    rules: tuple[Rule | None, ...]  # one for each input; None if that has no derivative
     kind: Kind
-    variadic: bool
+    variadic: bool  # it takes any number of inputs, as one list, and has one rule for them all
+    quick: Callable[..., Value]  # gives what `forward` gives, and perhaps sooner
     apply: Operation
-    quick: Callable[..., Value]  # gives what `forward` gives, for real arrays, perhaps sooner
-    pure: bool
-    passes_on: bool
-    rearranges: bool
-    selects: bool
-    role: Role
-    built_in: bool
+
+    # Facts for the rest of the library to ask about, which custom.py explains.
+    pure: bool = True
+    passes_on: bool = False
+    rearranges: bool = False
+    selects: bool = False
+    role: Role = ""
+    built_in: bool = True
 
     def __repr__(self) -> str:
         return self.name
@@ -83,104 +77,60 @@ def primitive(
     *rules: Rule | None,
     kind: Kind | None = None,
     variadic: bool = False,
-    doc: str | None = None,
     quick: Callable[..., Value] | None = None,
-    pure: bool = True,
-    passes_on: bool = False,
-    rearranges: bool = False,
-    selects: bool = False,
-    role: Role = "",
-    built_in: bool = True,
+    doc: str | None = None,
+    **facts: Any,
 ) -> Operation:
-    """Make one of the library's operations. `tg.primitive`, in custom.py, explains each option."""
+    """Make a differentiable operation from a NumPy function and one rule per input."""
     if kind is None:
         kind = "pointwise" if isinstance(forward, np.ufunc) and not forward.signature else "general"
-    quick = quick or forward
-    compute = OPERATORS.get(forward, quick)
+    compute = quick or forward
 
     def apply(*inputs: Operand, **options: Any) -> Operand:
         if len(inputs) != len(rules) and not variadic:
-            raise TypeError(
-                f"{name} takes {len(rules)} input(s), one for each rule, but got {len(inputs)}. "
-                "Options are passed by keyword."
-            )
+            raise mistakes.wrong_count(op, inputs)
         for x in inputs:
-            if type(x) not in _PLAIN:
+            if type(x) not in PLAIN:
                 break
-        else:  # as in a backward pass: there is nothing to convert or to record
-            return quick([*inputs], **options) if variadic else quick(*inputs, **options)
+        else:  # arrays and numbers alone, as in a backward pass: there is nothing to record
+            return compute([*inputs], **options) if variadic else compute(*inputs, **options)
 
         recording, scope, tracer = MODE.get()
-        values: list[Value] = []
-        live: list[int] = []  # the positions of the inputs that will be sent a gradient
-        sample = None  # the value of some Tensor among the inputs
-        borrowed = False  # whether some input is the caller's own array
+        seen: list[Value] = []
+        live: list[int] = []
+        sample = None
         for x in inputs:
             if isinstance(x, Tensor):
                 if tracer is not None:
                     return tracer.apply(op, inputs, options)
-                if x._requires_grad and recording and (variadic or rules[len(values)]):
-                    live.append(len(values))
-                x = sample = x._snapshot() if x._lent else x._value
+                if recording and x._requires_grad and (variadic or rules[len(seen)]):
+                    live.append(len(seen))
+                x = sample = x._value if x._keeper is None else lending.snapshot(x)
             elif type(x) not in PYTHON_NUMBERS:
-                borrowed = True
-                if type(x) not in _NUMPY and not isinstance(x, _ARRAYS):
-                    x = as_array(x)
-            values.append(x)
-
-        if sample is None:
-            return quick(values, **options) if variadic else quick(*values, **options)
-        if borrowed:
-            for position, x in enumerate(inputs):
-                if not isinstance(x, Tensor) and type(x) not in PYTHON_NUMBERS:
-                    values[position] = as_constant(values[position], keep=bool(live))
-        if options:
-            options = frozen(options)
+                x = as_constant(x, recording)
+            seen.append(x)
+        if sample is None:  # lists, say
+            seen = as_plain(inputs)
+            return compute(seen, **options) if variadic else compute(*seen, **options)
+        options = options and frozen(options)
 
         try:
-            output = quick(values, **options) if variadic else compute(*values, **options)
-        except Refusal:
-            raise
+            output = compute(seen, **options) if variadic else compute(*seen, **options)
         except ValueError as error:
-            shapes = " and ".join(str(np.shape(value)) for value in values[:8])
-            error.args = (f"{name} failed on shape {shapes}: {error}", *error.args[1:])
+            mistakes.add_shapes(error, op, seen)
             raise
-        if type(output) not in _NUMPY or output.dtype is not sample.dtype:
-            output = _checked(name, output)
-            if "dtype" not in options:
-                output = without_drift(output, values)
+        if type(output) not in NUMPY or output.dtype is not sample.dtype:
+            output = as_output(output, seen, options)
+        record = (op, inputs, seen, options, output, live, scope) if live else LEAF
+        return blank(Tensor)._become(output, record)
 
-        if live:
-            return _new(Tensor)._become(output, op, inputs, (*values,), options, (*live,), scope)
-        return _new(Tensor)._become(output)
-
-    module = sys._getframe(1).f_globals.get("__name__", "")
-    facts = pure, passes_on, rearranges or passes_on, selects, role, built_in
-    op = Primitive(name, forward, rules, kind, variadic, apply, quick, *facts)
-    is_simple = built_in and not variadic and len(rules) == 1 and rules[0] is not None
-    operation: Operation = shortcuts.unary(op) if is_simple else apply
-    operation.__name__ = operation.__qualname__ = name
-    operation.__doc__ = doc
-    operation.__module__ = apply.__module__ = module  # where pickle will look
-    operation.op = op  # type: ignore[attr-defined]
-    return operation
-
-
-_NUMPY = frozenset((np.ndarray, np.float64, np.float32))
-_ARRAYS = (np.ndarray, np.generic)
-_PLAIN = _NUMPY | PYTHON_NUMBERS
-_new = object.__new__
-
-
-def _checked(name: str, output: Any) -> Value:
-    if isinstance(output, _ARRAYS) and output.dtype.kind in "fiub":
-        return output
-    if isinstance(output, Tensor):
-        raise TypeError(
-            f"The forward function of {name} used a Tensor that is not one of its inputs, whose "
-            "gradient would be lost. Pass that Tensor as an input, and give it a rule."
-        )
-    return as_value(output)
+    facts.setdefault("rearranges", facts.get("passes_on", False))
+    op = Primitive(name, forward, rules, kind, variadic, compute, apply, **facts)
+    apply.op = op  # type: ignore[attr-defined]
+    apply.__name__ = apply.__qualname__ = name
+    apply.__doc__ = doc
+    apply.__module__ = sys._getframe(1).f_globals["__name__"]  # where pickle will look for it
+    return apply
 
 
 def primitive_of(operation: Any) -> Primitive:
@@ -189,51 +139,22 @@ def primitive_of(operation: Any) -> Primitive:
     return op
 
 
-def is_tensor(x: Operand) -> TypeGuard[Tensor]:
-    """Whether `x` is a Tensor, as opposed to a plain array or number."""
-    return isinstance(x, Tensor)
-
-
-def value_of(x: Operand) -> Value:
-    """The plain value of `x`, not copied: for reading now, never for writing or keeping."""
-    return x._value if isinstance(x, Tensor) else x
-
-
-def shape_of(x: Operand) -> Shape:
-    """The shape of a Tensor, an array, a number or a nested list."""
-    try:
-        shape: Shape = x.shape
-    except AttributeError:
-        return () if type(x) in PYTHON_NUMBERS else np.shape(x)
-    return shape
-
-
-def constant(value: Value) -> Tensor:
-    """Wrap a NumPy value, without copying it, that nobody will write to again."""
-    return _new(Tensor)._become(value)
+identity = primitive("identity", lambda x: x, lambda g, y, x: g, kind="pointwise", passes_on=True)
+detach = primitive("detach", lambda x: x, None, kind="pointwise", passes_on=True)
 
 
 def as_seen(x: Operand, seen: Value) -> Operand:
     """An input as its node saw it: `x`, or a stand-in with the old value if it has changed."""
     if not isinstance(x, Tensor):
         return seen
-    if x._value is seen:
+    if x is seen or lending.settled(x)._value is seen:
         return x
     if not x._requires_grad:
         return constant(seen)
-    return _new(Tensor)._become(seen, identity.op, (x,), [seen], {}, [0])  # type: ignore[attr-defined]
+    return from_record(Record(primitive_of(identity), (x,), (seen,), {}, seen, (0,)))
 
 
 def inputs_as_seen(node: Tensor) -> Sequence[Operand]:
     """Every input of `node` as it was in the forward pass, still joined to the graph."""
-    return [as_seen(x, seen) for x, seen in zip(node._inputs, node._seen, strict=True)]
-
-
-identity: Operation = primitive(
-    "identity", lambda x: x, lambda g, y, x: g, kind="pointwise", passes_on=True
-)
-detach: Operation = primitive("detach", lambda x: x, None, kind="pointwise", passes_on=True)
-
-# Tensor's methods are operations, and operations make Tensors. This is the one knot in the
-# package: Tensor is needed only once an operation is called, so it can be imported last.
-from tinygrad_ann.engine.tensor import Tensor as Tensor  # noqa: E402
+    record = node.record
+    return list(map(as_seen, record.inputs, record.seen))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import isnan
 from typing import Any, TypeAlias
 
@@ -22,12 +20,9 @@ PYTHON_NUMBERS = frozenset((float, int, bool))
 CACHE_LINE = 64
 _MUTABLE = frozenset((list, np.ndarray))
 _USUAL = frozenset(map(np.dtype, (float, np.float32, int, bool)))
-
-# glibc hands freed memory back to the system, and faulting it in again can take half of a training
-# step. Ask it to reuse blocks of up to 32 MB, and to keep up to 256 MB that are free.
-if sys.platform == "linux" and (_mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-    _mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
-    _mallopt(-1, 256 << 20)  # M_TRIM_THRESHOLD
+NUMPY = frozenset((np.ndarray, np.float64, np.float32))  # the usual types of a value
+PLAIN = NUMPY | PYTHON_NUMBERS
+_READY = (np.ndarray, np.generic, *PYTHON_NUMBERS)
 
 
 def as_array(data: Any, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -55,11 +50,37 @@ def as_value(data: Any, dtype: Any = None) -> Value:
     return array if array.ndim else array[()]
 
 
+def as_plain(inputs: Sequence[Any]) -> list[Value]:
+    """Inputs with no Tensor among them, each as an array or a number."""
+    return [x if isinstance(x, _READY) else as_array(x) for x in inputs]
+
+
 def as_constant(data: Any, keep: bool) -> Value:
-    """A plain input beside a Tensor: copied if the graph will `keep` it."""
+    """A plain input beside a Tensor: copied if the graph may `keep` it."""
     if isinstance(data, np.generic) and data.dtype.kind in "fiub":
         return data.item()  # NumPy lets a Python number take the other operand's precision
     return as_array(data, copy=keep or None)
+
+
+def as_output(output: Any, inputs: Sequence[Value], options: dict[str, Any]) -> Value:
+    """What a forward function returned, as a Tensor's value in the precision of its inputs."""
+    if not isinstance(output, (np.ndarray, np.generic)) or output.dtype.kind not in "fiub":
+        output = as_value(output)
+    return output if "dtype" in options or len(inputs) == 1 else without_drift(output, inputs)
+
+
+def floating(x: Value) -> Value:
+    """`x` in floating point, for a forward function that integers would overflow or break."""
+    return x if type(x) is float or (hasattr(x, "dtype") and x.dtype.kind == "f") else x * 1.0
+
+
+def shape_of(x: Operand) -> Shape:
+    """The shape of a Tensor, an array, a number or a nested list."""
+    try:
+        shape: Shape = x.shape
+    except AttributeError:
+        return () if type(x) in PYTHON_NUMBERS else np.shape(x)
+    return shape
 
 
 def fitted(data: Any, like: Value, what: str) -> Value:
@@ -71,7 +92,7 @@ def fitted(data: Any, like: Value, what: str) -> Value:
         raise TypeError(f"{what} would lose its fractions in {like.dtype}: use .astype(float).")
     if array.ndim:
         return array.astype(like.dtype, order="C")
-    return np.full(like.shape, array, like.dtype) if like.ndim else like.dtype.type(array[()])
+    return np.full(like.shape, array, like.dtype) if like.shape else like.dtype.type(array[()])
 
 
 def without_drift(output: Value, inputs: Iterable[Value]) -> Value:
@@ -101,5 +122,6 @@ def aligned_zeros(shape: int | Shape, dtype: Any) -> Array:
 
 def has_nan(value: Value) -> bool:
     """Whether any element is NaN."""
-    flat = value.ravel("K")
-    return flat.size > 0 and isnan(flat.item(flat.argmax()))  # argmax is quick, and stops at a NaN
+    if (size := value.size) > 512:
+        value = value.ravel("K")  # or argmax would copy an array that is transposed
+    return size > 0 and isnan(value.item(value.argmax()))  # argmax is quick, and stops at a NaN

@@ -12,6 +12,7 @@ from weakref import ref
 import numpy as np
 
 from tinygrad_ann.engine.access import take_over
+from tinygrad_ann.engine.graph import refuse_to_cut
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.purity import pure
@@ -36,6 +37,8 @@ class Parameter(Tensor):
     def __init__(
         self, data: Any, requires_grad: bool = True, name: str | None = None, dtype: Any = None
     ) -> None:
+        if isinstance(data, Tensor):
+            refuse_to_cut(data, "A new Parameter")
         super().__init__(data.numpy() if isinstance(data, Tensor) else data, False, name, dtype)
         self.requires_grad = requires_grad
 

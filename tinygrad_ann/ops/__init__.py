@@ -4,12 +4,12 @@
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.ops.activations import *
 from tinygrad_ann.ops.arithmetic import *
-from tinygrad_ann.ops.composed import *
 from tinygrad_ann.ops.einstein import *
 from tinygrad_ann.ops.elementary import *
 from tinygrad_ann.ops.linalg import *
 from tinygrad_ann.ops.logic import *
 from tinygrad_ann.ops.matrices import *
+from tinygrad_ann.ops.norms import *
 from tinygrad_ann.ops.reductions import *
 from tinygrad_ann.ops.shapes import *
 from tinygrad_ann.ops.sorting import *
@@ -24,6 +24,7 @@ __all__ = [
     # elementary
     "expm1", "log1p", "exp2", "log2", "log10", "sin", "cos", "tan", "arcsin", "arccos", "arctan",
     "sinh", "cosh", "arcsinh", "arccosh", "arctanh", "hypot", "arctan2", "deg2rad", "rad2deg",
+    "polyval",
     # activations
     "tanh", "sigmoid", "relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "rbf", "softmax",
     "log_softmax", "logsumexp", "logaddexp",
@@ -31,21 +32,19 @@ __all__ = [
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf",
     "isfinite", "logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and",
     "bitwise_or", "bitwise_xor", "invert",
-    # reductions
+    # reductions and norms
     "sum", "mean", "prod", "max", "min", "median", "var", "std", "norm", "cumsum", "cumprod",
-    "argmax", "argmin", "any", "all",
+    "argmax", "argmin", "any", "all", "average",
     # shapes
     "astype", "copy", "reshape", "ravel", "flatten", "squeeze", "expand_dims", "atleast_1d",
     "atleast_2d", "transpose", "swapaxes", "matrix_transpose", "moveaxis", "broadcast_to", "stack",
     "concatenate", "append", "hstack", "vstack", "column_stack", "split", "array_split",
     # take_repeat_pad and sorting
     "take", "take_along_axis", "diagonal", "diag", "tril", "triu", "flip", "roll", "diff", "tile",
-    "repeat", "pad", "sort", "argsort",
+    "fliplr", "flipud", "repeat", "pad", "sort", "argsort",
     # linalg, einstein and matrices
     "matmul", "linear", "dot", "inner", "vdot", "outer", "tensordot", "trace", "einsum", "solve",
-    "inv", "det", "slogdet", "cholesky",
-    # composed
-    "average", "polyval", "cross", "kron", "multi_dot", "matrix_power", "fliplr", "flipud",
+    "inv", "det", "slogdet", "cholesky", "cross", "kron", "multi_dot", "matrix_power",
 ]
 # fmt: on
 

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
-from tinygrad_ann.engine.values import Operand, Value
+from tinygrad_ann.engine.values import Operand, Value, floating
+from tinygrad_ann.ops import faster_numpy
 from tinygrad_ann.ops.arithmetic import clip, exp, minimum, multiply, where
 from tinygrad_ann.ops.elementary import expm1
-from tinygrad_ann.ops.faster_numpy import (
-    is_moderate,
-    largest,
-    negative_part,
-    positive_part,
-    select,
-    total,
-)
 from tinygrad_ann.ops.gaussian import normal_cdf
 from tinygrad_ann.ops.logits import remember
 from tinygrad_ann.ops.pytorch_hints import explains_keywords
-from tinygrad_ann.ops.reductions import Axis, add_up, aligned, floating
+from tinygrad_ann.ops.reductions import Axis, add_up, aligned
 
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and 1/∞ is the right answer
@@ -48,18 +43,20 @@ tanh: Operation = primitive(
 )
 relu: Operation = primitive(
     "relu",
-    positive_part,
+    lambda x: np.maximum(x, 0),
     lambda g, y, x: g * (x > 0.0),
     kind="pointwise",
+    quick=faster_numpy.positive_part,
     selects=True,
     role="activation",
     doc="max(x, 0). Its slope at 0 is taken as 0.",
 )
 softplus: Operation = primitive(
     "softplus",
-    lambda x: positive_part(x) + np.log1p(np.exp(-np.abs(floating(x)))),
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(floating(x)))),
     lambda g, y, x: g * _sigmoid(x),
     kind="pointwise",
+    quick=faster_numpy.softplus,
     role="activation",
     doc="log(1 + eˣ), a smooth `relu`.",
 )
@@ -91,18 +88,20 @@ _rbf: Operation = primitive(
 )
 _leaky_relu: Operation = primitive(
     "leaky_relu",
-    lambda x, slope: select(x > 0, x, slope * x),
+    lambda x, slope: np.where(x > 0, x, slope * x),
     lambda g, y, x, slope: where(x > 0, g, g * slope),
     lambda g, y, x, slope: g * minimum(x, 0),
     kind="pointwise",
+    quick=faster_numpy.leaky_relu,
     role="activation",
 )
 _elu: Operation = primitive(
     "elu",
-    lambda x, alpha: positive_part(x) + alpha * np.expm1(negative_part(floating(x))),
+    lambda x, alpha: np.maximum(x, 0) + alpha * np.expm1(np.minimum(floating(x), 0)),
     lambda g, y, x, alpha: g * where(x > 0, 1, y + alpha),
     lambda g, y, x, alpha: g * expm1(minimum(x, 0.0)),
     kind="pointwise",
+    quick=faster_numpy.elu,
     role="activation",
 )
 
@@ -140,26 +139,24 @@ def gelu(x: Operand, approximate: str = "none") -> Operand:
 # Along an axis. Subtracting the largest element first keeps exp from overflowing.
 
 
-def _shifted(x: Value, axis: Axis) -> Value:
-    x = floating(x)
-    return x - largest(x, axis)
+def _largest(x: Value, axis: Axis) -> Value:
+    return np.maximum.reduce(x, axis, keepdims=True, initial=-math.inf)
 
 
 def _softmax_forward(x: Value, axis: Axis) -> Value:
-    powers = np.exp(x if is_moderate(x) else _shifted(x, axis))
-    powers /= total(powers, axis)
-    return powers
+    powers = np.exp(x - _largest(floating(x), axis))
+    return powers / add_up(powers, axis, keepdims=True)
 
 
 def _log_softmax_forward(x: Value, axis: Axis) -> Value:
-    shifted = _shifted(x, axis)
-    if shifted.size:  # the sum of nothing has no logarithm
-        shifted -= np.log(total(np.exp(shifted), axis))
-    return shifted
+    shifted = x - _largest(floating(x), axis)
+    return shifted - np.log(add_up(np.exp(shifted), axis, keepdims=True))
 
 
 @np.errstate(divide="ignore", over="ignore")  # log 0 is −∞, the right answer if every x is −∞
-def _logsumexp_forward(x: Value, axis: Axis, keepdims: bool) -> Value:
+def _logsumexp_forward(
+    x: Value, axis: Axis, keepdims: bool, largest: Callable[..., Value] = _largest
+) -> Value:
     x = floating(x)
     peak = largest(x, axis)
     shift = np.where(np.isfinite(peak), peak, 0)
@@ -172,14 +169,23 @@ def _logsumexp_rule(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: bo
 
 
 _softmax: Operation = primitive(
-    "softmax", _softmax_forward, lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True))
+    "softmax",
+    _softmax_forward,
+    lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True)),
+    quick=faster_numpy.softmax,
 )
 _log_softmax: Operation = primitive(
     "log_softmax",
     _log_softmax_forward,
     lambda g, y, x, axis: g - exp(y) * g.sum(axis, keepdims=True),
+    quick=faster_numpy.log_softmax,
 )
-_logsumexp: Operation = primitive("logsumexp", _logsumexp_forward, _logsumexp_rule)
+_logsumexp: Operation = primitive(
+    "logsumexp",
+    _logsumexp_forward,
+    _logsumexp_rule,
+    quick=partial(_logsumexp_forward, largest=faster_numpy.largest),
+)
 # The nearest finite number, so that a tie between infinities is a tie and not ∞ − ∞.
 _finite: Operation = primitive(
     "finite",

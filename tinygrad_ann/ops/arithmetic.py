@@ -66,11 +66,12 @@ power: Operation = primitive(
 
 where: Operation = primitive(
     "where",
-    faster_numpy.select,
+    np.where,
     None,
     lambda g, y, condition, a, b: where(condition, g, 0),
     lambda g, y, condition, a, b: where(condition, 0, g),
     kind="pointwise",
+    quick=faster_numpy.select,
     selects=True,
     doc="`a` where the condition holds, else `b`. The other branch gets 0, even if it is NaN.",
 )

@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
-from tinygrad_ann.ops.shapes import sum_to
+from tinygrad_ann.ops.shapes import astype, sum_to
 
 
 def _unused_letters(subscripts: str) -> Iterator[str]:
@@ -93,10 +93,15 @@ def _transposed(
     return f"{','.join(terms)}->{target}", constants
 
 
+def _is_float(x: Operand) -> bool:
+    return not hasattr(x, "dtype") or x.dtype.kind == "f"
+
+
 def _einsum_rule(
     g: Operand, y: Operand, inputs: Sequence[Operand], position: int, subscripts: str, **_: object
 ) -> Operand:
-    operands = list(inputs)
+    # The products may be planned in another order now, in which two integer factors would wrap.
+    operands = [x if _is_float(x) else astype(x, g.dtype) for x in inputs]
     x, operands[position] = inputs[position], g
     subscripts, constants = _transposed(subscripts, (*map(shape_of, operands), x.shape), position)
     for n, *square in constants:

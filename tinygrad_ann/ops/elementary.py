@@ -50,23 +50,33 @@ arctanh: Operation = primitive(
 )
 
 
-def nonzero_divisor(length: Operand) -> Operand:
-    """`length` with 1 in place of 0, so that a zero vector divided by its length stays zero."""
-    return length + (length == 0)
+# x / length, where a zero vector stays zero. That is a convention, so the slopes do not share it:
+# they are infinite there, and no second derivative can be built on the convention by mistake.
+over_length: Operation = primitive(
+    "divide",
+    lambda x, length: x / (length + (length == 0)),
+    lambda g, y, x, length: g / length,
+    lambda g, y, x, length: -g * y / length,
+    kind="pointwise",
+)
+
+
+def _over_square(x: Operand, length: Operand) -> Operand:
+    return over_length(over_length(x, length), length)  # length² might overflow
 
 
 hypot: Operation = primitive(
     "hypot",
     np.hypot,
-    lambda g, y, a, b: g * (a / nonzero_divisor(y)),
-    lambda g, y, a, b: g * (b / nonzero_divisor(y)),
+    lambda g, y, a, b: g * over_length(a, y),
+    lambda g, y, a, b: g * over_length(b, y),
     doc="√(a² + b²). Its gradient at the origin is taken as 0.",
 )
 arctan2: Operation = primitive(
     "arctan2",
     np.arctan2,
-    lambda g, y, a, b: g * (b / nonzero_divisor(a * a + b * b)),
-    lambda g, y, a, b: -g * (a / nonzero_divisor(a * a + b * b)),
+    lambda g, y, a, b: g * _over_square(b, hypot(a, b)),
+    lambda g, y, a, b: -g * _over_square(a, hypot(a, b)),
     doc="The angle of the point (b, a). Its gradient at the origin is taken as 0.",
 )
 
@@ -79,3 +89,11 @@ def deg2rad(x: Operand) -> Operand:
 def rad2deg(x: Operand) -> Operand:
     """Radians as degrees."""
     return multiply(x, 180 / math.pi)
+
+
+def polyval(p: Operand, x: Operand) -> Operand:
+    """The polynomial with coefficients `p`, highest power first, at `x`."""
+    total = multiply(x, 0)
+    for coefficient in p:
+        total = total * x + coefficient
+    return total

@@ -1,17 +1,18 @@
-"""Quicker ways to make the few NumPy calls that are slow, for use in forward functions.
+"""Quicker forms of the operations that NumPy's plain calls make slow. Skip this on a first reading.
 
-Each applies only to a real array. Anything else, such as the compiler's symbols, gets the plain
-call on the function's last line.
+An operation names its form here with `quick=`, and a test holds that equal to its definition.
+Each trick applies only to a real array: anything else gets the plain call on the last line.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy import ndarray
 
-from tinygrad_ann.engine.values import Shape, Value
+from tinygrad_ann.engine.values import PYTHON_NUMBERS, Array, Shape, Value, floating
 
 WIDE_FLOATS = frozenset(map(np.dtype, ("float32", "float64")))
 _MANY = 2000  # elements, below which the call costs more than the loop
@@ -58,6 +59,87 @@ def negative_part(x: Value) -> Value:
     if type(x) is ndarray and x.size > 2 * _MANY and x.dtype.kind == "f":
         return x.clip(-np.inf, 0)
     return np.minimum(x, 0)
+
+
+def leaky_relu(x: Value, slope: Value) -> Value:
+    """x above 0, else slope · x."""
+    return select(x > 0, x, slope * x)
+
+
+def elu(x: Value, alpha: Value) -> Value:
+    """x above 0, else α(eˣ − 1)."""
+    return positive_part(x) + alpha * np.expm1(negative_part(floating(x)))
+
+
+def softplus(x: Value) -> Value:
+    """log(1 + eˣ)."""
+    return positive_part(x) + np.log1p(np.exp(-np.abs(floating(x))))
+
+
+def softmax(x: Value, axis: int | Shape | None) -> Value:
+    """eˣ / Σ eˣ, which needs no shift if x is moderate."""
+    powers = np.exp(x if is_moderate(x) else x - largest(floating(x), axis))
+    powers /= total(powers, axis)
+    return powers
+
+
+def log_softmax(x: Value, axis: int | Shape | None) -> Value:
+    """x − log Σ eˣ."""
+    x = floating(x)
+    shifted = x - largest(x, axis)
+    if shifted.size:
+        shifted -= np.log(total(np.exp(shifted), axis))
+    return shifted
+
+
+@np.errstate(over="ignore")
+def root_of_squares(x: Value, axis: int | Shape | None, keepdims: bool) -> Value:
+    """√Σx², or None if the squares may have been too large or too small for their type."""
+    if _is_floats(x):
+        squares = (x * x).sum(axis, keepdims=keepdims)
+        if is_between(np.asarray(squares), 1e-30, math.inf):
+            return np.sqrt(squares)
+    return None
+
+
+def affine(x: Value, weight: Value, bias: Value) -> Value:
+    """x @ weight + bias, added in place."""
+    product = x @ weight
+    if product.dtype is not getattr(bias, "dtype", None):
+        return product + bias
+    product += bias
+    return product
+
+
+def broadcast_to(x: Value, shape: Shape) -> Value:
+    """Filling a small array is quicker than making a view."""
+    if type(x) in PYTHON_NUMBERS or x.ndim > len(shape) or math.prod(shape) > 2048:
+        return np.broadcast_to(x, shape)
+    filled = np.empty(shape, x.dtype)
+    filled[...] = x
+    return filled
+
+
+def stack(inputs: Sequence[Value], axis: int) -> Value:
+    """`np.array` is ten times quicker for many small parts."""
+    if axis == 0 and isinstance(inputs[0], (ndarray, np.generic)):
+        return np.array(inputs)
+    return np.stack(inputs, axis)
+
+
+def add_at(total: Array, index: tuple[Value, ...], values: Value) -> None:
+    """`np.add.at`, which is many times faster with one flat index, and needless for a mask."""
+    kinds = [x.dtype.kind for x in index if isinstance(x, (ndarray, np.generic))]
+    if all(kind == "b" for kind in kinds):  # nothing can repeat an element
+        total[index] += values
+    elif values.size < 64 or "b" in kinds or len(kinds) < len(index):
+        np.add.at(total, index, values)
+    else:
+        leading, width = total.shape[: len(index)], math.prod(total.shape[len(index) :])
+        flat = index[0] if total.ndim == 1 else np.ravel_multi_index(index, leading, "wrap")
+        if width > 1:
+            flat = np.add.outer(flat * width, np.arange(width))
+        np.add.at(total.reshape(-1), flat.reshape(-1), values.reshape(-1))
 
 
 def total(x: Value, axes: int | Shape | None) -> Value:

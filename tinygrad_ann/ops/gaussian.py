@@ -8,9 +8,8 @@ from functools import cache
 import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
-from tinygrad_ann.engine.values import Value
+from tinygrad_ann.engine.values import Value, floating
 from tinygrad_ann.ops.arithmetic import exp
-from tinygrad_ann.ops.reductions import floating
 
 _SCALE = 5.0  # u = (|x| − 5) / (|x| + 5) squeezes every x into [−1, 1]
 _FARTHEST = 37.0  # beyond this, the tail is too small for float64

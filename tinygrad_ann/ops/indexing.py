@@ -6,18 +6,19 @@ like any other. The key has `ARRAY` where each array belongs.
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.engine.mode import MODE, is_recording
-from tinygrad_ann.engine.primitive import Operation, constant, is_tensor, primitive, value_of
-from tinygrad_ann.engine.values import Array, Operand, Shape, Value
+from tinygrad_ann.engine.access import is_lent, pick_from_lent
+from tinygrad_ann.engine.primitive import Operation, primitive, value_of
+from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.ops import faster_numpy
 
 ARRAY = "array"
 Key: TypeAlias = tuple[Any, ...]
@@ -61,8 +62,8 @@ _getitem: Operation = primitive(
 def getitem(x: Operand, index: Any) -> Operand:
     """`x[index]`. An element that is picked twice gets both gradients."""
     key, arrays = ((index,), ()) if type(index) is int else _split(index)
-    if is_tensor(x) and MODE.get()[2] is None and x._lent:
-        return _pick_from_lent(x, key, arrays)
+    if is_lent(x):
+        return pick_from_lent(_getitem, x, arrays, key)
     return _getitem(x, *arrays, key=key)
 
 
@@ -87,44 +88,20 @@ def _frozen(part: slice) -> slice:
     return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
 
 
-def _pick_from_lent(x: Operand, key: Key, arrays: Sequence[Operand]) -> Operand:
-    """Copy only the part that is picked, and not all of `x`: the rule needs none of its values."""
-    if x._requires_grad and is_recording() and x._take_back():
-        return _getitem(x, *arrays, key=key)
-    stand_in = constant(x._value)
-    stand_in._requires_grad = x._requires_grad
-    picked = _getitem(stand_in, *arrays, key=key)
-    picked._value = picked._value.copy()[...]  # still a view, so that writing to it is refused
-    if picked.op is not None:
-        picked._inputs, picked._output = (x, *arrays), picked._value
-    return picked
-
-
 def _scatter_forward(
-    inputs: Sequence[Value], keys: Sequence[Key], starts: Sequence[int], shape: Shape
+    inputs: Sequence[Value],
+    keys: Sequence[Key],
+    starts: Sequence[int],
+    shape: Shape,
+    add_at: Callable[..., None] = np.add.at,  # `+=` would count a repeated index only once
 ) -> Value:
     total = np.zeros(shape, inputs[0].dtype)
     for key, values, start, stop in zip(keys, inputs, starts, starts[1:]):
         if start == stop:
             total[key] += values
         else:
-            _add_at(total, key, inputs[start:stop], values)
+            add_at(total, join(key, map(np.asarray, inputs[start:stop])), values)
     return total
-
-
-def _add_at(total: Array, key: Key, arrays: Sequence[Value], values: Value) -> None:
-    """`total[index] += values`, counting an element as often as the index repeats it."""
-    masks = [np.asarray(array).dtype.kind == "b" for array in arrays]
-    if all(masks):  # a mask cannot repeat an element
-        total[join(key, iter(arrays))] += values
-    elif values.size < 64 or any(masks) or len(arrays) < len(key):
-        np.add.at(total, join(key, iter(arrays)), values)
-    else:  # np.add.at is many times faster with one flat index
-        leading, width = total.shape[: len(key)], math.prod(total.shape[len(key) :])
-        flat = arrays[0] if total.ndim == 1 else np.ravel_multi_index(arrays, leading, "wrap")
-        if width > 1:
-            flat = np.add.outer(flat * width, np.arange(width))
-        np.add.at(total.reshape(-1), flat.reshape(-1), values.reshape(-1))
 
 
 _scatter: Operation = primitive(
@@ -135,6 +112,7 @@ _scatter: Operation = primitive(
     ),
     kind="linear",
     variadic=True,
+    quick=partial(_scatter_forward, add_at=faster_numpy.add_at),
 )
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
-from tinygrad_ann.engine.values import Operand, Value
+from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.ops import faster_numpy
 from tinygrad_ann.ops.arithmetic import multiply
 from tinygrad_ann.ops.shapes import ravel, reshape, side_by_side, sum_to, transpose
-from tinygrad_ann.ops.take_repeat_pad import diagonal
+from tinygrad_ann.ops.take_repeat_pad import diagonal, take
 
 
 def _matmul_by_left(g: Operand, y: Operand, a: Operand, b: Operand) -> Operand:
@@ -44,20 +47,13 @@ matmul: Operation = primitive(
 )
 
 
-def _affine(x: Value, weight: Value, bias: Value) -> Value:
-    product = x @ weight
-    if product.dtype is not getattr(bias, "dtype", None):
-        return product + bias
-    product += bias
-    return product
-
-
 _linear: Operation = primitive(
     "linear",
-    _affine,
+    lambda x, weight, bias: x @ weight + bias,
     lambda g, y, x, weight, bias: _matmul_by_left(g, y, x, weight),
     lambda g, y, x, weight, bias: _matmul_by_right(g, y, x, weight),
     lambda g, y, x, weight, bias: sum_to(g, bias.shape),
+    quick=faster_numpy.affine,
     role="product",
 )
 
@@ -117,3 +113,26 @@ def outer(a: Operand, b: Operand) -> Operand:
 def trace(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
     """The sum of a `diagonal`."""
     return diagonal(x, offset, axis1, axis2).sum(-1)
+
+
+def cross(a: Operand, b: Operand) -> Operand:
+    """The cross product of vectors of length 3, along the last axis."""
+    if shape_of(a)[-1:] != (3,) or shape_of(b)[-1:] != (3,):
+        raise ValueError(f"cross needs length 3, not shapes {shape_of(a)} and {shape_of(b)}.")
+    after, before = [1, 2, 0], [2, 0, 1]
+    return take(a, after, -1) * take(b, before, -1) - take(a, before, -1) * take(b, after, -1)
+
+
+def kron(a: Operand, b: Operand) -> Operand:
+    """The Kronecker product: each element of `a` becomes that element times all of `b`."""
+    a, b = side_by_side(a, b)
+    left, right = shape_of(a), shape_of(b)
+    left, right = (1,) * (len(right) - len(left)) + left, (1,) * (len(left) - len(right)) + right
+    a = reshape(a, tuple(length for n in left for length in (n, 1)))
+    b = reshape(b, tuple(length for n in right for length in (1, n)))
+    return reshape(a * b, tuple(m * n for m, n in zip(left, right)))
+
+
+def multi_dot(arrays: Sequence[Operand]) -> Operand:
+    """The product of several matrices, from left to right. The first and last may be vectors."""
+    return reduce(matmul, arrays)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_ann.engine.primitive import Operation, primitive
+from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Value
+from tinygrad_ann.ops.arithmetic import multiply
 from tinygrad_ann.ops.reductions import product_of_others
-from tinygrad_ann.ops.shapes import sum_to
+from tinygrad_ann.ops.shapes import copy, sum_to
 
 inv: Operation = primitive(
     "inv",
@@ -40,9 +41,10 @@ solve: Operation = primitive(
 
 def _cofactors_forward(a: Value, determinant: Value) -> Value:
     determinant = np.asarray(determinant, a.dtype)
-    if determinant.all():
+    size, limits = np.abs(determinant), np.finfo(a.dtype)
+    if ((limits.tiny < size) & (size < limits.max)).all() or not np.isfinite(a).all():
         return determinant[..., None, None] * np.linalg.inv(a).mT
-    u, singular_values, vt = np.linalg.svd(a)  # slower, but it needs no inverse
+    u, singular_values, vt = np.linalg.svd(a)  # slower, but it needs no inverse or determinant
     orientation = np.sign(np.linalg.det(u @ vt))[..., None, None]
     return orientation * (u * product_of_others(singular_values, -1)[..., None, :]) @ vt
 
@@ -108,3 +110,18 @@ cholesky: Operation = primitive(
     doc="The lower triangle L for which L @ L.T is the matrix. As in NumPy, only the matrix's "
     "lower triangle is read, so only that gets a gradient.",
 )
+
+
+def matrix_power(a: Operand, n: int) -> Operand:
+    """`a @ a @ ...`, `n` times. A negative `n` gives that power of the inverse."""
+    shape = shape_of(a)
+    if len(shape) < 2 or shape[-1] != shape[-2] or not isinstance(n, (int, np.integer)):
+        raise ValueError(f"matrix_power needs a square matrix and an integer, not {shape} and {n}.")
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n == 0:
+        return multiply(a, 0) + np.eye(shape[-1], dtype=bool)
+    if n == 1:
+        return copy(a)
+    half = matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half

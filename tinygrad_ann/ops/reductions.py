@@ -5,15 +5,14 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
-from tinygrad_ann.ops.arithmetic import abs, multiply, sign, where
-from tinygrad_ann.ops.elementary import nonzero_divisor
+from tinygrad_ann.ops.arithmetic import multiply, where
 from tinygrad_ann.ops.faster_numpy import WIDE_FLOATS
 from tinygrad_ann.ops.indexing import along, getitem
 from tinygrad_ann.ops.pytorch_hints import explains_keywords
@@ -24,11 +23,6 @@ from tinygrad_ann.ops.take_repeat_pad import on_one_axis
 Axis: TypeAlias = int | tuple[int, ...] | None
 # What np.sum comes down to, and three times quicker to call.
 add_up: Callable[..., Value] = np.add.reduce
-
-
-def floating(x: Value) -> Value:
-    """`x` in floating point, for a forward function that integers would overflow or break."""
-    return x if type(x) is float or (hasattr(x, "dtype") and x.dtype.kind == "f") else x * 1.0
 
 
 def aligned(reduced: Operand, x: Operand, axis: Axis) -> Operand:
@@ -104,6 +98,24 @@ def sum(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
 def mean(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
     """The average."""
     return _mean(x, axis=axis, keepdims=keepdims)
+
+
+@explains_keywords
+def average(
+    x: Operand, axis: int | None = None, weights: Operand = None, *, keepdims: bool = False
+) -> Operand:
+    """The mean, with `weights` in the shape of `x`, or one for each place along `axis`."""
+    if weights is None:
+        return mean(x, axis, keepdims=keepdims)
+    shape = shape_of(x)
+    if shape_of(weights) != shape:
+        if not isinstance(axis, int) or shape_of(weights) != (shape[axis],):
+            raise ValueError(
+                f"Weights of shape {shape_of(weights)} fit neither shape {shape} nor axis {axis}."
+            )
+        weights = moveaxis(reshape(weights, (-1, *[1] * (len(shape) - 1))), 0, axis)
+    total = sum(multiply(x, weights), axis, keepdims=keepdims)
+    return total / sum(weights, axis, keepdims=keepdims)
 
 
 @explains_keywords
@@ -236,91 +248,3 @@ def any(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
 def all(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Operand:
     """Whether every element is true."""
     return _all(x, axis=axis, keepdims=keepdims)
-
-
-# Spread and length
-
-
-def _centred(x: Operand, axis: Axis) -> Operand:
-    return x - _mean(x, axis=axis, keepdims=True)
-
-
-def _freedom(x: Operand, axis: Axis, ddof: float) -> float:
-    return builtins.max(count(x, axis) - ddof, 0)
-
-
-def _variance(x: Value, axis: Axis, keepdims: bool, ddof: float) -> Value:
-    if getattr(x, "dtype", None) not in WIDE_FLOATS:
-        return np.var(x, axis, ddof=ddof, keepdims=keepdims)
-    squares = x - _mean_forward(x, axis, keepdims=True)
-    squares *= squares
-    return add_up(squares, axis, keepdims=keepdims) / _freedom(x, axis, ddof)
-
-
-def _var_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ddof: float, **_: bool) -> Operand:
-    return aligned(2 * g / _freedom(x, axis, ddof), x, axis) * _centred(x, axis)
-
-
-def _std_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ddof: float, **_: bool) -> Operand:
-    # The mean of equal numbers may be off by a rounding error, which centring twice removes.
-    deviations = _centred(_centred(x, axis), axis)
-    return aligned(g / (_freedom(x, axis, ddof) * nonzero_divisor(y)), x, axis) * deviations
-
-
-def _norm_forward(x: Value, axis: Axis, keepdims: bool, ord: float) -> Value:
-    x = floating(x)
-    if ord == 2:
-        return np.sqrt(add_up(x * x, axis, keepdims=keepdims))
-    return add_up(np.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
-
-
-def _norm_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ord: float, **_: bool) -> Operand:
-    if ord == 2:
-        return aligned(g / nonzero_divisor(y), x, axis) * x
-    ratio = abs(x) / aligned(nonzero_divisor(y), x, axis)
-    if ord < 1:
-        ratio = nonzero_divisor(ratio)
-    return aligned(g, x, axis) * sign(x) * ratio ** (ord - 1)
-
-
-_var: Operation = primitive("var", _variance, _var_rule)
-_std: Operation = primitive("std", lambda x, **how: np.sqrt(_variance(x, **how)), _std_rule)
-_norm: Operation = primitive("norm", _norm_forward, _norm_rule)
-
-
-@explains_keywords
-def var(x: Operand, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Operand:
-    """The variance: the squared deviations from the mean, summed and divided by n − `ddof`."""
-    return _var(x, axis=axis, keepdims=keepdims, ddof=ddof)
-
-
-@explains_keywords
-def std(x: Operand, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Operand:
-    """The square root of `var`. Where all elements are equal, its gradient is taken as 0."""
-    return _std(x, axis=axis, keepdims=keepdims, ddof=ddof)
-
-
-@explains_keywords
-def norm(x: Operand, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Operand:
-    """The Euclidean length, or another norm as in `np.linalg.norm`. Its gradient at 0 is 0.
-
-    A vector takes any number as `ord`. A matrix takes "fro", ±1 or ±inf.
-    """
-    if ord is None:
-        return _norm(x, axis=axis, keepdims=keepdims, ord=2)
-    axes = axes_of(x, axis)
-    if len(axes) == 2 and ord == "fro":
-        return norm(x, None, axes, keepdims)
-    if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
-        sums = sum(abs(multiply(x, 1.0)), axes[0 if ord in (1, -1) else 1], keepdims=True)
-        return (max if ord > 0 else min)(sums, axes, keepdims=keepdims)
-    if len(axes) != 1 or isinstance(ord, str):
-        raise ValueError(
-            f"norm has no ord={ord!r} over {len(axes)} axes. Pass axis= for the norm of each "
-            "vector, or leave ord out for the root of the sum of all squares."
-        )
-    if math.isinf(ord):
-        return (max if ord > 0 else min)(abs(multiply(x, 1.0)), axes, keepdims=keepdims)
-    if ord == 0:
-        return sum(abs(sign(multiply(x, 1.0))), axes, keepdims=keepdims)
-    return _norm(x, axis=axes, keepdims=keepdims, ord=float(ord))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -13,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, shape_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value
-from tinygrad_ann.ops.faster_numpy import column_sums
+from tinygrad_ann.ops import faster_numpy
 from tinygrad_ann.ops.indexing import along, getitem
 from tinygrad_ann.ops.pytorch_hints import explains_keywords
 
@@ -41,21 +40,6 @@ def side_by_side(*operands: Operand) -> Sequence[Operand]:
     return [number(x) if isinstance(x, (float, np.floating)) else x for x in operands]
 
 
-def _broadcast(x: Value, shape: Shape) -> Value:
-    x = numpy_value(x)
-    if x.ndim > len(shape) or math.prod(shape) > 2048:
-        return np.broadcast_to(x, shape)
-    filled = np.empty(shape, x.dtype)  # filling a small array is quicker than making a view
-    filled[...] = x
-    return filled
-
-
-def _stacked(inputs: Sequence[Value], axis: int) -> Value:
-    if axis == 0 and isinstance(inputs[0], (np.ndarray, np.generic)):
-        return np.array(inputs)  # the same, and ten times quicker for many small parts
-    return np.stack(inputs, axis)
-
-
 @lru_cache(maxsize=256)
 def _inverse(order: Shape) -> Shape:
     return tuple(map(order.index, range(len(order))))
@@ -77,9 +61,10 @@ _transpose: Operation = primitive(
 )
 spread: Operation = primitive(
     "broadcast_to",
-    _broadcast,
+    lambda x, shape: np.broadcast_to(x, shape),
     lambda g, y, x, shape: sum_to(g, x.shape),
     kind="linear",
+    quick=faster_numpy.broadcast_to,
     rearranges=True,
 )
 _copy: Operation = primitive(
@@ -94,10 +79,11 @@ _astype: Operation = primitive(
 )
 _stack: Operation = primitive(
     "stack",
-    _stacked,
+    np.stack,
     lambda g, y, inputs, position, axis: g[along(axis, position)],
     kind="linear",
     variadic=True,
+    quick=faster_numpy.stack,
 )
 _concatenate: Operation = primitive(
     "concatenate",
@@ -229,7 +215,7 @@ def sum_to(x: Operand, shape: Shape) -> Operand:
     if x.shape == shape:
         return x
     if type(x) is np.ndarray and x.shape[-1:] == shape:
-        return column_sums(x)  # as for a bias
+        return faster_numpy.column_sums(x)  # as for a bias
     if (extra := x.ndim - len(shape)) > 0:
         x = x.sum(tuple(range(extra)) if shape else None)
     if x.shape != shape:

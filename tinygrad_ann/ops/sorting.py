@@ -46,7 +46,9 @@ _resort: Operation = primitive(
     None,
     None,
 )
-_sort: Operation = primitive("sort", np.sort, lambda g, y, x, axis: _unsort(g, x, y, axis=axis))
+_sort: Operation = primitive(
+    "sort", np.sort, lambda g, y, x, axis: _unsort(g, x, y, axis=axis), selects=True
+)
 _argsort: Operation = primitive("argsort", np.argsort, None)
 
 

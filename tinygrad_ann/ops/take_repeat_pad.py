@@ -21,7 +21,6 @@ from tinygrad_ann.ops.shapes import (
     astype,
     broadcast_to,
     moveaxis,
-    numpy_value,
     ravel,
     reshape,
 )
@@ -119,6 +118,16 @@ def flip(x: Operand, axis: Axes | None = None) -> Operand:
     return getitem(x, tuple(slice(None, None, -1 if i in flipped else None) for i in axes))
 
 
+def fliplr(x: Operand) -> Operand:
+    """Reverse the order of the columns."""
+    return flip(x, 1)
+
+
+def flipud(x: Operand) -> Operand:
+    """Reverse the order of the rows."""
+    return flip(x, 0)
+
+
 def _roll_forward(x: Value, shifts: tuple[tuple[int, int], ...]) -> Value:
     for shift, axis in shifts:
         cut = -shift % (x.shape[axis] or 1)
@@ -189,8 +198,8 @@ def _interior(shape: Shape, widths: tuple[Shape, ...]) -> tuple[slice, ...]:
 
 
 def _pad_with_zeros(x: Value, widths: tuple[Shape, ...]) -> Value:
-    x = numpy_value(x)
-    padded = np.zeros([n + sum(width) for n, width in zip(x.shape, widths)], x.dtype)
+    x = x if shape_of(x) else np.asarray(x)
+    padded = np.zeros([n + sum(width) for n, width in zip(x.shape, widths)], x.dtype, like=x)
     padded[_interior(x.shape, widths)] = x
     return padded
 

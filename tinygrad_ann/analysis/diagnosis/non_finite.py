@@ -16,6 +16,7 @@ from tinygrad_ann.analysis.recorded.provenance import (
     op_name,
 )
 from tinygrad_ann.engine.backward import contribution
+from tinygrad_ann.engine.infinities import Pass
 from tinygrad_ann.engine.primitive import is_tensor, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Value
@@ -126,8 +127,9 @@ def _sends_non_finite(evidence: Evidence, node: Tensor, x: Tensor) -> bool:
     gradient = evidence.gradients[node]
     if op_name(node) == "getitem":
         return not _is_finite(gradient)
+    record, in_pass = node.record, Pass(evidence.loss, evidence.gradients[evidence.loss])
     return not all(
-        _is_finite(contribution(node, position, gradient, node.record.output, node.record.seen))
+        _is_finite(contribution(node, position, gradient, record.output, record.seen, in_pass))
         for position in node.record.live
         if node.record.inputs[position] is x
     )

@@ -18,6 +18,7 @@ from tinygrad_ann.calculus import jvp
 from tinygrad_ann.engine.access import from_record
 from tinygrad_ann.engine.backward import backpropagate, contribution
 from tinygrad_ann.engine.graph import ancestors
+from tinygrad_ann.engine.infinities import Pass
 from tinygrad_ann.engine.mode import no_grad
 from tinygrad_ann.engine.primitive import Operation, Primitive, primitive, primitive_of, value_of
 from tinygrad_ann.engine.tensor import Record, Tensor
@@ -39,6 +40,7 @@ class Vertex:
     origin: str = ""  # where a model keeps it, such as "layers.0.weight"
     internal: bool = False  # whether it is a module's own, as opposed to an input
     tensor: Tensor | None = None  # for an operation, the tensor that recorded it
+    in_pass: Pass | None = None  # which decides what 0 × ∞ is
     call: ModuleCall | None = None
     inputs: list[Vertex] = field(default_factory=list)
     seen: Sequence[Value] = ()  # their values
@@ -106,7 +108,7 @@ class Use(NamedTuple):
         output, inputs = (operands[0], operands[1:]) if operands else (node.value, node.seen)
         assert node.tensor is not None
         with np.errstate(all="ignore"):
-            part = contribution(node.tensor, self.position, gradient, output, inputs)
+            part = contribution(node.tensor, self.position, gradient, output, inputs, node.in_pass)
             return assemble([part], self.source.shape) if type(part) is Piece else part
 
     def push(self, tangent: Value) -> Value:
@@ -134,7 +136,7 @@ class Recording:
         seed = np.ones(root.shape, root.dtype)[()]
         with np.errstate(all="ignore"):
             self._gradients = dict(backpropagate(root, seed))
-        tensors = ancestors([root])
+        tensors, self._pass = ancestors([root]), Pass(root, seed)
         for wrt in (x for x in wanted if x not in self._gradients):
             fix = "It must have requires_grad=True, and be used outside no_grad."
             if wrt.born > root.born:
@@ -160,7 +162,7 @@ class Recording:
         node = Vertex(record.output, self._gradients[tensor], _name(tensor), tensor=tensor)
         node.call = self._scopes.call(tensor)
         node.inputs = list(map(self._node, record.inputs, record.seen))
-        node.seen = record.seen
+        node.seen, node.in_pass = record.seen, self._pass
         live = set(record.live)
         for position, source in enumerate(node.inputs):
             use = Use(node, position, position in live)

@@ -20,15 +20,17 @@ from tinygrad_ann.compiler.native.views import View, new_view
 from tinygrad_ann.compiler.python import plain_call
 from tinygrad_ann.engine.primitive import primitive_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS
-from tinygrad_ann.ops import indexing, reductions, shapes
+from tinygrad_ann.ops.indexing import _getitem, _scatter
+from tinygrad_ann.ops.reductions import _sum
+from tinygrad_ann.ops.shapes import _astype, spread
 
-ADD, MATMUL, SUM = map(primitive_of, (ops.add, ops.matmul, reductions._sum))
+ADD, MATMUL, SUM = map(primitive_of, (ops.add, ops.matmul, _sum))
 _BY_HAND: dict[Any, Callable[..., Any]] = {
-    primitive_of(indexing._getitem): rows.getitem,
-    primitive_of(indexing._scatter): rows.scatter,
+    primitive_of(_getitem): rows.getitem,
+    primitive_of(_scatter): rows.scatter,
     # These are a single call, which their forward functions make in ways tuned for NumPy.
-    primitive_of(shapes.spread): lambda _, xs, shape: np.broadcast_to(xs[0], shape),
-    primitive_of(shapes._astype): lambda _, xs, dtype: xs[0].astype(dtype, copy=False),
+    primitive_of(spread): lambda _, xs, shape: np.broadcast_to(xs[0], shape),
+    primitive_of(_astype): lambda _, xs, dtype: xs[0].astype(dtype, copy=False),
 }
 WORTH_POOLING = 4  # terms
 

@@ -13,7 +13,7 @@ from tinygrad_ann.compiler.native.plan import Plan
 from tinygrad_ann.compiler.native.script import Unsupported
 from tinygrad_ann.compiler.python import eager_update
 from tinygrad_ann.compiler.weights import Weights
-from tinygrad_ann.engine.access import set_gradient, take_over
+from tinygrad_ann.engine.access import set_gradient
 from tinygrad_ann.engine.values import Value
 
 
@@ -87,11 +87,10 @@ class NativeProgram:
                     machine.attach(storage, array)
 
     def note_steps(self, count: int) -> None:
-        """Tell the optimiser and the parameters that they have been updated."""
-        steps, params, homes = self.optimizer.steps, self.optimizer.params, self.weights.homes
+        """Tell the optimiser that the parameters have been updated."""
+        steps = self.optimizer.steps
         for i in self.plan.parameters:
             steps[i] += count
-            take_over(params[i], homes[i])
 
     def _gradients(self) -> list[Value]:
         return [self.machine.array(view).copy()[()] for view in self.plan.gradients.values()]
