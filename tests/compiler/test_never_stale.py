@@ -418,12 +418,12 @@ def test_an_interrupt_at_any_line_leaves_every_buffer_whole(backend):
     assert step.fallback is None
 
 
-def test_lbfgs_runs_eagerly():
+def test_lbfgs_evaluates_by_a_program(backend):
     w = leaf(X)
-    step = tg.compile(lambda: ((w - 1) ** 2).sum(), optim.LBFGS([w]))
+    step = tg.compile(lambda: ((w - 1) ** 2).sum(), optim.LBFGS([w]), backend)
     assert step() == 13
     assert_allclose(w.data, 1, atol=1e-6)
-    assert "L-BFGS" in step.fallback
+    assert (step.fallback, step.program.backend, w.grad) == (None, backend, None)
 
 
 def test_a_step_is_freed_with_its_optimiser(backend):

@@ -1,4 +1,4 @@
-"""Write a step as straight-line NumPy: the program that you would derive by hand."""
+"""Write a graph as straight-line NumPy: the program that you would derive by hand."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tinygrad_ann import ops
+from tinygrad_ann.compiler.checks import CHECKS
 from tinygrad_ann.compiler.graph import Graph, Node
-from tinygrad_ann.engine.access import set_gradient
+from tinygrad_ann.engine.infinities import Undecided
 from tinygrad_ann.engine.primitive import primitive_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Value
 from tinygrad_ann.ops.linalg import _linear
 from tinygrad_ann.ops.shapes import _transpose
-from tinygrad_ann.optim import Optimizer
 
 INFIX = {
     primitive_of(operation): sign
@@ -42,28 +41,28 @@ LONGEST_INLINE = 60
 
 
 class PythonProgram:
-    """Call it with the tape's inputs. It updates the weights, and returns [loss, *outputs].
+    """Call it with the tape's inputs to get the graph's outputs, or None if a check fails."""
 
-    If the loss is not finite it changes nothing, and returns None.
-    """
+    backend, updates = "numpy", False
 
-    backend = "numpy"
-
-    def __init__(self, graph: Graph, optimizer: Optimizer) -> None:
+    def __init__(self, graph: Graph) -> None:
         writer = _Writer(graph)
         self.graph, source = graph, writer.source()
         self.left_to_numpy: dict[str, str] = {}
         self._inputs: list[Any] = [(node.position, _converter(node)) for node in writer.inputs]
-        update = partial(eager_update, optimizer, list(graph.gradients))
-        namespace = {**writer.namespace, "np": np, "math": math, "update": update}
+        namespace = {**writer.namespace, "np": np}
         exec(source, namespace)
-        self._step: Any = namespace["step"]
+        self._function: Any = namespace[writer.name]
 
     @np.errstate(all="ignore")
     def __call__(self, inputs: list[Value]) -> list[Value] | None:
+        inputs = [*inputs, 1.0]  # any limit for clipping: the optimiser does its own
         arguments = [convert(inputs[i]) if convert else inputs[i] for i, convert in self._inputs]
-        results: list[Value] | None = self._step(*arguments)
-        return results
+        try:
+            outputs: list[Value] = self._function(*arguments)
+        except Undecided:
+            return None
+        return outputs
 
     def show_gradients(self) -> None:
         """They are in `.grad` already."""
@@ -72,13 +71,6 @@ class PythonProgram:
 def source_of(graph: Graph) -> str:
     """The text of the program."""
     return _Writer(graph).source()
-
-
-def eager_update(optimizer: Optimizer, indices: list[int], *gradients: Value) -> None:
-    """Let the optimiser take its usual step, with these gradients."""
-    for i, gradient in zip(indices, gradients):
-        set_gradient(optimizer.params[i], gradient)
-    optimizer.step()
 
 
 def plain_call(node: Node) -> Callable[..., Value]:
@@ -106,17 +98,14 @@ def _converter(node: Node) -> Any:
 class _Writer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.forward, self.backward = graph.needed()
-        nodes = self.forward + self.backward
-        self.results = [graph.loss, *graph.outputs, *graph.leaves.values()]
+        self.name = "step" if graph.leaves else "function"
+        nodes = graph.nodes
+        self.results = graph.outputs
         self.users: dict[Node, list[Node]] = defaultdict(list)
         for node in nodes:
             for arg in node.args:
                 self.users[arg].append(node)
-        self.inputs = [node for node in self.users if node.position is not None]
-        self.inputs += [
-            n for n in {*self.results} if n.position is not None and n not in self.users
-        ]
+        self.inputs = list(graph.inputs.values())
         self.namespace: dict[str, Any] = {}
         self.notes: list[str] = []
         self.counts: Counter[str] = Counter()
@@ -127,11 +116,16 @@ class _Writer:
         # Every name is made up here, so no text of the user's can become code.
         for node in self.inputs:
             ndim = np.ndim(node.sample)
-            letters = "pbw" if node in graph.leaves else "cxx"
+            letters = "pbw" if node.position in graph.leaves else "cxx"
             self.names[node] = self._fresh(letters[min(ndim, 2)])
-        self.names.setdefault(graph.loss, "loss")
-        for node in self.forward:
-            if node not in self.names:
+        if graph.leaves and not graph.outputs[0].is_constant:
+            self.names.setdefault(graph.outputs[0], "loss")
+        for node in nodes:
+            if (
+                node not in self.names
+                and node.section.startswith("forward")
+                and node.op not in CHECKS
+            ):
                 self.names[node] = self._fresh(_letter(node))
         for node, gradient in graph.gradient_of.items():
             if gradient.op is not None and node in self.names:
@@ -147,23 +141,23 @@ class _Writer:
         return name
 
     def source(self) -> str:
-        graph, loss = self.graph, self.names[self.graph.loss]
-        gradients = ", ".join(self._text(gradient) for _, gradient in graph.gradients.values())
+        heading = "The loss and its gradients. d_x is the gradient of the loss with respect to x."
         lines = [
-            '"""One training step. d_x is the gradient of the loss with respect to x."""',
-            *self._statements(self.forward),
-            f"if not math.isfinite({loss}{'.item()' if graph.loss.sample.ndim else ''}):",
-            "    return None",
-            *self._statements(self.backward),
-            "",
-            "# the optimiser's step",
-            f"update({gradients})",
-            f"return [{', '.join(self._text(node) for node in [graph.loss, *graph.outputs])}]",
+            f'"""{heading if self.graph.leaves else "One call."}"""',
+            *self._statements(self.graph.nodes),
         ]
+        # The caller gets arrays of its own, and no views.
+        outputs = self.graph.outputs
+        are_own = [_is_new_array(x) and x not in outputs[:i] for i, x in enumerate(outputs)]
+        texts = [
+            self._text(x) if own or not np.ndim(x.sample) else f"{self._tight(x)}.copy()"
+            for x, own in zip(outputs, are_own)
+        ]
+        lines += ["", f"return [{', '.join(texts)}]"]
         lines[1:1] = self.notes
         arguments = ", ".join(self.names[node] for node in self.inputs)
         body = "".join(f"    {line}\n" if line else "\n" for line in lines)
-        return f"def step({arguments}):\n{body}"
+        return f"def {self.name}({arguments}):\n{body}"
 
     def _statements(self, nodes: list[Node]) -> list[str]:
         lines, section = [], None
@@ -177,6 +171,9 @@ class _Writer:
                 section = node.section
                 lines += ["", "# " + repr(section.replace(" ", ": ", 1))[1:-1]]
             self._mark_written(node)
+            if node.op in CHECKS:
+                lines.append(expression)
+                continue
             name = self.names.get(node) or self.names.setdefault(node, self._fresh("t"))
             lines.append(f"{name} = {self._in_place(node) or expression}  # {node.sample.shape}")
         return lines

@@ -1,281 +1,179 @@
-"""Make a training step that runs as a compiled program whenever that gives the eager result."""
+"""Compile a training step: a loss, its backward pass, and the optimiser's update."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
-from weakref import WeakKeyDictionary, proxy
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
-from tinygrad_ann.compiler.graph import Graph, TooLarge, graph_of
-from tinygrad_ann.compiler.nans import Undecided
-from tinygrad_ann.compiler.python import PythonProgram, source_of
-from tinygrad_ann.compiler.tape import Event, Run
+import numpy as np
+
+from tinygrad_ann.compiler.backends import Backend
+from tinygrad_ann.compiler.capture import Capture, StandIn, stand_in
+from tinygrad_ann.compiler.checks import finite
+from tinygrad_ann.compiler.compiled import MOST_PROGRAMS, NEEDS_A_LOOK, Compiled, Judge, Shelf
+from tinygrad_ann.compiler.graph import Graph, Node
+from tinygrad_ann.compiler.shortcut import Arguments, Shortcut
+from tinygrad_ann.compiler.tape import Run
 from tinygrad_ann.compiler.weights import Weights
 from tinygrad_ann.engine.access import gradient_of, peek, set_gradient
-from tinygrad_ann.engine.mode import MODE
-from tinygrad_ann.engine.primitive import constant
-from tinygrad_ann.engine.random import RandomKey, generator
+from tinygrad_ann.engine.backward import backpropagate
+from tinygrad_ann.engine.random import generator
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Array
-from tinygrad_ann.extras import require
+from tinygrad_ann.engine.values import Array, Value
 from tinygrad_ann.optim import Optimizer
+from tinygrad_ann.optim.clipping import clip_factor
 
 if TYPE_CHECKING:
-    from tinygrad_ann.compiler.native.program import NativeProgram
     from tinygrad_ann.compiler.native.repeating import Repeater
 
-Program: TypeAlias = "PythonProgram | NativeProgram"
-Backend: TypeAlias = Literal["numpy", "native"]
-
-# Each new path, shape or setting costs a compilation. Beyond this many, new ones run eagerly.
-MOST_PROGRAMS = 12
-MOST_NATIVE_OPERATIONS = 100_000  # a larger graph would take minutes, and runs as NumPy source
+# The steps of one optimiser share their programs.
+_shelves: WeakKeyDictionary[Optimizer, dict[str, Shelf]] = WeakKeyDictionary()
 
 
-class Judge(Protocol):
-    """Decides what is compiled, for a caller who has not asked for it."""
-
-    most_operations: float
-
-    def objection(self, graph: Graph | None) -> str | None:
-        """Why a step should run eagerly, if it should. The graph is None if it is too large."""
-
-
-def require_native() -> None:
-    """Raise an ImportError that says why, unless the native back end can run here."""
-    try:
-        llvm = require("llvmlite.binding", "fast")
-        if llvm.llvm_version_info < (20,):
-            raise ImportError("it is older than version 0.45")
-        llvm.check_jit_execution()
-    except ModuleNotFoundError:
-        raise
-    except (ImportError, OSError) as error:
-        raise ImportError(
-            f"The native back end needs llvmlite, which is installed but does not work: {error}. "
-            'Run pip install --upgrade --force-reinstall llvmlite, or ask for "numpy" instead.'
-        ) from error
-
-
-# Programs suit any function that follows their tape, so the steps of one optimiser share them.
-_shelves: WeakKeyDictionary[Optimizer, dict[str, Any]] = WeakKeyDictionary()
-
-
-def _shelf(optimizer: Optimizer, backend: str) -> tuple[Event, Weights | None]:
-    shelves = _shelves.setdefault(optimizer, {})
-    if backend not in shelves or shelves[backend][0].count_programs() > MOST_PROGRAMS:
-        shelves[backend] = Event(), Weights(optimizer) if backend == "native" else None
-    shelf: tuple[Event, Weights | None] = shelves[backend]
-    return shelf
-
-
-class Step:
-    """What `compile` returns. Call it with a batch to update the weights and get the loss.
-
-    `source` is the text of the latest program. `fallback` is None if the latest call was covered
-    by a program, and otherwise says why it ran eagerly. `left_to_numpy` has each operation that
-    the latest native program has no kernel for, with the reason.
-    """
+class Step(Compiled):
+    """What `compile` returns with an optimiser. Call it with a batch to update the weights."""
 
     def __init__(
         self,
         loss_fn: Callable[..., Tensor],
         optimizer: Optimizer,
         backend: Backend | None = None,
+        pure: bool = False,
         judge: Judge | None = None,
     ) -> None:
-        if not callable(loss_fn) or not isinstance(optimizer, Optimizer):
-            raise TypeError(
-                "compile needs a function that returns the loss, then an optimiser: "
-                "compile(lambda x, y: loss(model(x), y), optimizer)."
-            )
-        if backend not in (None, "numpy", "native"):
-            raise ValueError(f"backend must be 'numpy', 'native' or None, not {backend!r}.")
-        self.loss_fn, self.optimizer = loss_fn, optimizer
-        self.backend = backend or ("native" if find_spec("llvmlite") else "numpy")
-        self.fallback: str | None = None
-        self.stop_on_non_finite = False  # if set, such a loss makes no update, and is kept here:
-        self.failed_loss: Tensor | None = None
-        self.program: Program | None = None
-        self._budget = MOST_PROGRAMS
-        self._positions = {p: i for i, p in enumerate(optimizer.params)}
-        self._judge = judge
-        if self.backend == "native" and judge is None:
-            require_native()
-        self._tapes, self._weights = _shelf(optimizer, self.backend)
-
-    @property
-    def source(self) -> str:
-        """The latest program, as NumPy would run it."""
-        if self.program is None:
-            why = f"the loss runs eagerly, as {self.fallback}" if self.fallback else "call it once"
-            raise RuntimeError(f"This step has no program yet: {why}.")
-        return source_of(self.program.graph)
-
-    @property
-    def left_to_numpy(self) -> dict[str, str]:
-        """The operations that the latest native program hands to NumPy, each with the reason."""
-        return dict(self.program.left_to_numpy) if self.program else {}
-
-    def __repr__(self) -> str:
-        if self.fallback:
-            return f"<{self.backend} step: eager, as {self.fallback}>"
-        return f"<{self.backend} step: {'compiled' if self.program else 'not yet called'}>"
+        super().__init__(loss_fn, backend, pure, judge)
+        self.optimizer = optimizer
+        self._parameters = {p: i for i, p in enumerate(optimizer.params)}
+        shelves = _shelves.setdefault(optimizer, {})
+        if (
+            self.backend not in shelves
+            or shelves[self.backend].start.count_programs() > MOST_PROGRAMS
+        ):
+            is_fused = self.backend == "native" and not optimizer.reevaluates
+            shelves[self.backend] = Shelf(weights=Weights(optimizer) if is_fused else None)
+        self._shelf = shelves[self.backend]
 
     def __call__(self, *batch: Any, **keywords: Any) -> float:
-        """Compute `loss_fn(*batch)`, update the weights once, and return that loss."""
-        loss = self.advance(batch, keywords)
-        self.optimizer.zero_grad()
+        """Compute the loss of `batch`, update the weights once, and return that loss."""
+        loss = self.advance(batch, keywords, patient=True)
+        if self.fallback or not (self.program and self.program.updates):
+            self.optimizer.zero_grad()
+        return float(loss.item())
+
+    def advance(
+        self,
+        batch: Sequence[Any],
+        keywords: dict[str, Any],
+        patient: bool,
+        only_if_finite: bool = False,
+    ) -> Tensor:
+        """A call, which leaves in `.grad` whatever passed through there, and returns a Tensor."""
+        optimizer, arguments = self.optimizer, Arguments(batch, keywords, False, self.pure)
+        if optimizer.reevaluates:
+            return optimizer.descend(lambda: self._loss(arguments, patient))
+        loss = self._loss(arguments, patient)
+        if self.fallback:
+            return optimizer.descend(lambda: loss, only_if_finite)
+        if not (self.program and self.program.updates):
+            optimizer.step()
         return loss
 
-    def advance(self, batch: tuple[Any, ...], keywords: dict[str, Any]) -> float:
-        """A call, which leaves in `.grad` whatever passed through there."""
-        if self.optimizer.reevaluates:
-            self.fallback = "L-BFGS decides how often to evaluate the loss"
-            first = self.optimizer.descend(lambda: self.loss_fn(*batch, **keywords))
-            return float(first.item())
-
-        run, loss = self._follow(batch, keywords)
-        try:
-            value = None if run.reason else self._run_program(run, loss)
-        except BaseException:
-            run.deliver({})
-            raise
-        self.fallback = run.reason
-        return self._eager_step(loss) if value is None else value
-
-    def repeater(self, example: Array) -> Repeater | None:
-        """What takes a step for each row of an array, unless the one for `example` needs Python.
-
-        That skips `loss_fn`, which therefore has to be pure. Looking at it changes nothing.
-        """
-        rows, random = constant(example), generator().bit_generator
-        before = random.state
-        run, loss = self._follow((rows,), {})
-        buffers = {run.tensors[x][0]: x for x in run.assigned if x in run.tensors}
-        program = None if run.reason else self._program_for(run, loss)[0]
-        run.deliver({})
-        random.state, self.fallback = before, run.reason
-        if program is None or isinstance(program, PythonProgram):
-            return None
-        from tinygrad_ann.compiler.native.repeating import Repeater
-
-        keys = [position for position, x in run.owners.items() if type(x) is RandomKey]
-        repeater = Repeater(program, run.inputs, run.tensors[rows][0], keys, buffers)
-        return repeater if repeater.is_possible() and repeater.rows in program.copied else None
-
-    def _follow(self, batch: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Run, Any]:
-        """Run the user's function along the tape."""
+    def _loss(self, arguments: Arguments, patient: bool) -> Tensor:
         self.optimizer.zero_grad()
-        if self._weights is not None:
-            self._weights.claim()
-        run = Run(self._tapes, self._positions, may_branch=self._budget > 0)
-        token = MODE.set((*MODE.get()[:2], run))
-        try:
-            loss = self.loss_fn(*batch, **keywords)
-        except BaseException:
-            run.go_eager("it raised an error")
-            raise
-        finally:
-            MODE.reset(token)
-        self._budget -= run.branched
-
-        event = run.event_of(loss)
-        if event is None or not event.requires_grad or math.prod(event.shape) != 1:
-            run.go_eager("its result is not a single number computed from the weights")
-        for tensor, known in run.tensors.items():
-            if tensor.requires_grad is not known[3]:
-                run.go_eager("it freezes or thaws a tensor after using it")
-        if self._weights is not None and run.reason is None and not self._weights.reclaim():
-            run.go_eager("it uses a weight's .data, through which the weight can change")
-        return run, loss
-
-    def _program_for(self, run: Run, loss: Tensor) -> tuple[Program | None, list[int]]:
-        """The program for the tape that `run` followed, and the slots of its results."""
-        optimizer, slot = self.optimizer, peek(loss)[0].slot
-        escaped = run.escaped()
-        escaped.remove(slot)
-        buffers = [run.tensors.get(x, (-1,))[0] for x in run.assigned] if run.assigned else ()
-        clips, formula = (
-            optimizer.max_grad_norm is not None,
-            self._weights and self._weights.formula(),
-        )
-        key = (slot, *escaped, None, *buffers, clips, formula)
-        program, judge = run.at.programs.get(key), self._judge
-        if judge and any(run.path[each][0].requires_grad for each in escaped):
-            run.go_eager("it keeps a tensor that is part of the graph: keep its .detach() instead")
-            return None, []
-        if program is None and not run.branched and self._budget <= 0:
-            run.go_eager("it has needed too many different programs")
-            return None, []
-        try:
-            most = judge.most_operations if judge else math.inf
-            graph = program.graph if program else graph_of(run, slot, escaped, clips, most)
-        except TooLarge:
-            graph = None
-        if judge and (objection := judge.objection(graph)):
-            run.go_eager(objection)
-            return None, []
-        if program is None:
-            assert graph is not None
-            self._budget -= not run.branched
-            run.computed = []
-            program = run.at.programs[key] = self._compile(graph)
-        self.program = program
-        return program, [slot, *escaped]
-
-    def _run_program(self, run: Run, loss: Tensor) -> float | None:
-        """Finish the step by a program. Return None, having gone eager, if that cannot be done."""
-        program, slots = self._program_for(run, loss)
-        if program is None:
-            return None
-        if self._weights is not None and isinstance(program, PythonProgram):
-            self._weights.give_up()  # its results may be views of them
-        run.is_sealed = True
-        try:
-            results = program(run.inputs)
-        except Undecided:
-            results = None
-        if results is None:
-            run.go_eager("the loss is not finite, or a check on values needed a closer look")
-            return None
-
-        for position, grad in zip(program.graph.bystanders, results[len(slots) :]):
-            leaf = run.owners[position]
-            set_gradient(leaf, grad if gradient_of(leaf) is None else gradient_of(leaf) + grad)
-        run.deliver(dict(zip(slots, results)))
-        return float(results[0].flat[0] if results[0].ndim else results[0])
-
-    def _compile(self, graph: Graph) -> Program:
-        operations = len(graph.forward) + len(graph.backward)
-        if self._weights is not None and operations <= MOST_NATIVE_OPERATIONS:
-            from tinygrad_ann.compiler.native.program import native_program
-
-            if program := native_program(graph, self._weights):
-                return program
-        return PythonProgram(graph, proxy(self.optimizer))
-
-    def _eager_step(self, loss: Any) -> float:
+        loss = self._evaluate(arguments, patient)
         if not isinstance(loss, Tensor):
             raise TypeError(
                 f"The loss function must return a Tensor, not a {type(loss).__name__}: compute it "
                 "with Tensor operations, without .item() or .numpy()."
             )
-        value = float(self.optimizer.descend(lambda: loss, self.stop_on_non_finite).item())
-        if self.stop_on_non_finite and not math.isfinite(value):
-            self.failed_loss = loss
-        return value
+        if self.fallback == NEEDS_A_LOOK and not math.isfinite(loss.item()):
+            self.fallback = "the loss is not finite"
+        return loss
 
+    def repeater(self, example: Array) -> Repeater | None:
+        """What takes a step for each row of an array, unless the one for `example` needs Python.
 
-def compile(
-    loss_fn: Callable[..., Tensor], optimizer: Optimizer, backend: Backend | None = None
-) -> Step:
-    """Return `step`, where `step(*batch)` does one whole update and returns the loss as a float.
+        That skips the function, which therefore has to be pure. Looking at it changes nothing.
+        """
+        arguments, random = Arguments((example,), {}, True, True), generator().bit_generator
+        before = random.state
+        self.optimizer.zero_grad()
+        run, loss = self._follow(arguments)
+        slots = self._slots(run, loss)
+        program = None if run.reason else self._program_for(run, slots)
+        shortcut = program and Shortcut(run, program, self._variant(), slots, arguments, loss)
+        run.deliver({})
+        random.state, self.fallback = before, run.reason
+        if not shortcut or not shortcut.program.updates or run.looked:
+            return None
+        from tinygrad_ann.compiler.native.repeating import Repeater
 
-    It does what `zero_grad()`, `loss_fn(*batch).backward()` and `optimizer.step()` would, only
-    faster. `loss_fn` still runs on every call, so it may use any Python. `backend` is "numpy", or
-    "native", which is the default if the `fast` extra is installed.
-    """
-    return Step(loss_fn, optimizer, backend)
+        return Repeater.of(shortcut)
+
+    def _follow(self, arguments: Arguments) -> tuple[Run, Any]:
+        """Run the function along the tape, with the weights at home."""
+        if self._shelf.weights is not None:
+            self._shelf.weights.claim()
+        return super()._follow(arguments)
+
+    def _variant(self) -> Hashable:
+        weights = self._shelf.weights
+        return weights and (weights.formula(), self.optimizer.max_grad_norm is None)
+
+    def _check(self, run: Run, result: Any) -> None:
+        event, weights = run.event_of(result), self._shelf.weights
+        if event is None or not event.requires_grad or math.prod(event.shape) != 1:
+            run.go_eager("its result is not a single number computed from the weights")
+        elif weights is not None and run.reason is None and not weights.reclaim():
+            run.go_eager("it uses a weight's .data, through which the weight can change")
+        elif self._judge and any(
+            run.path[at][0].requires_grad for at in self._slots(run, result)[1:]
+        ):
+            run.go_eager("it keeps a tensor that is part of the graph: keep its .detach() instead")
+
+    def _slots(self, run: Run, result: Any) -> list[int]:
+        if run.reason:
+            return []
+        slots, loss = run.escaped(), peek(result)[0].slot
+        slots.remove(loss)
+        return [loss, *slots]
+
+    def _graph(self, captured: Capture, slots: Sequence[int]) -> Graph:
+        """The tape's values, and then the gradient of each input that gets one."""
+        loss, gradients = captured.slots[slots[0]], dict[int, StandIn]()
+        checks = [finite(loss).node]
+        captured.phase += 1
+        seed = stand_in(np.ones(loss.shape, loss.dtype))
+        for tensor, gradient in backpropagate(loss, seed, differentiable=True):
+            node = stand_in(tensor).node
+            captured.gradient_of[node] = stand_in(gradient).node
+            if tensor.op is not None:
+                captured.section = "backward " + node.section.partition(" ")[2]
+            elif node.position is not None and tensor is captured.inputs[node.position]:
+                gradients[node.position] = stand_in(gradient)
+
+        leaves, owners = sorted(gradients), captured.run.owners
+        trained = {
+            at: self._parameters[owners[at]] for at in leaves if owners[at] in self._parameters
+        }
+        clip = None
+        weights = self._shelf.weights
+        if weights and weights.formula() and self.optimizer.max_grad_norm is not None and trained:
+            limit = StandIn(np.float64(1), Node(np.float64(1), position=len(captured.inputs)))
+            captured.inputs.append(limit)
+            clip = clip_factor([gradients[at] for at in trained], limit).node
+        outputs = [*(captured.slots[slot] for slot in slots), *map(gradients.get, leaves)]
+        needed = [*checks, *(captured.inputs[at].node for at in trained), *([clip] if clip else [])]
+        graph = captured.leading_to(outputs, needed)
+        graph.leaves, graph.trained, graph.clip = leaves, trained, clip
+        return graph
+
+    def _accept(self, owners: dict[int, Tensor], values: list[Value]) -> None:
+        """A gradient that the program has not used up goes to its leaf."""
+        assert self.program is not None
+        for position, gradient in zip(self.program.graph.leaves[::-1], values[::-1]):
+            if gradient is not None:
+                so_far = gradient_of(owners[position])
+                set_gradient(owners[position], gradient if so_far is None else so_far + gradient)

@@ -1,4 +1,4 @@
-"""Run a loss function without computing it, and notice whether it does what it did before.
+"""Run a function without computing it, and notice whether it does what it did before.
 
 The user's Python runs on every call, so nothing in it can go stale. Its operations are only
 looked up on the tape, and return tensors that are promised. Its numbers and arrays become the
@@ -7,7 +7,7 @@ inputs of a program. If it asks for a value, the promises are kept and it goes o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import ref
@@ -17,8 +17,10 @@ import numpy as np
 from tinygrad_ann.compiler.obstacles import are_immutable, obstacle
 from tinygrad_ann.compiler.weights import Home
 from tinygrad_ann.engine.access import entrust, fulfil, peek, promise, snapshot, take_over
+from tinygrad_ann.engine.composite import Composite
+from tinygrad_ann.engine.graph import VARIABLES
 from tinygrad_ann.engine.mode import MODE, Scope, using
-from tinygrad_ann.engine.primitive import Primitive, as_seen, primitive_of
+from tinygrad_ann.engine.primitive import Primitive, as_seen, identity, primitive_of
 from tinygrad_ann.engine.tensor import LEAF, Fields, Record, Tensor, constant, value_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value, as_constant
 from tinygrad_ann.ops import power
@@ -28,6 +30,14 @@ from tinygrad_ann.ops.shapes import astype
 FIXED_EXPONENTS = (2, 3, 4, 1, 0, 0.5, -0.5, -1, -2)
 _USUAL_TYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.int64)))
 _POWER = primitive_of(power)
+
+
+def _part(parts: Sequence[Tensor], index: int) -> Operand:
+    return identity(parts[index])  # a node of its own, whatever else it is
+
+
+_PART = Composite(_part, _part)
+_NOBODY: Any = type(None)  # as a reference to a tensor that is dead
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +55,7 @@ class Event:
     dtype: Any = None
     record: Fields = LEAF  # its operation, if it requires a gradient
     rearranges: bool = False  # a tensor that requires a gradient
+    parts: list[Event] = field(default_factory=list)  # if it gives several tensors, as a sweep does
     successors: list[Event] = field(default_factory=list)
     programs: dict[Any, Any] = field(default_factory=dict)  # for tapes that end here
 
@@ -52,6 +63,18 @@ class Event:
     def requires_grad(self) -> bool:
         """Whether its result does."""
         return self.record is not LEAF
+
+    def operands(self, results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        """Its own inputs, given the earlier events' `results` and the tape's `inputs`."""
+        return [
+            results[x] if isinstance(x, int) else x[1] if x[0] is None else inputs[x[0]]
+            for x in self.key[3:]
+        ]
+
+    def computed(self, results: Sequence[Any], inputs: Sequence[Any], scope: Scope) -> Any:
+        """Its result, from the eager engine."""
+        op, options, recording = self.key[:3]
+        return _untraced(op, self.operands(results, inputs), options, recording, scope)
 
     def count_programs(self) -> int:
         """How many programs there are for the tapes through this event."""
@@ -62,7 +85,7 @@ class Event:
 
 
 class Run:
-    """One call of the loss function: the tracer that follows it along the tape.
+    """One call of the function: the tracer that follows it along the tape.
 
     It is also the keeper of the tensors that it has promised, and of the buffers assigned to.
     """
@@ -78,13 +101,14 @@ class Run:
         self.tensors: dict[Tensor, tuple[Any, ...]] = {}  # the inputs that are Tensors
         self.owners: dict[int, Tensor] = {}  # and the same by position
         self.path: list[tuple[Event, Scope, ref[Tensor]]] = []
-        self.computed: list[Tensor] = []  # the start of the path, if shapes had to be learnt
         self.assigned: dict[Tensor, int] = {}  # for each buffer, the slot of its next value
         self.is_sealed = False  # once it is, a program may have changed the inputs
+        self.looked = False  # whether Python has read the value of some tensor
+        self.forget_samples()
 
     # What the engine calls
 
-    def apply(self, op: Primitive, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
+    def apply(self, op: Primitive, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Take one step along the tape."""
         recording, scope, _ = MODE.get()
         if self.reason is None:
@@ -111,6 +135,11 @@ class Run:
             return _untraced(op, inputs, options, recording, scope)
 
         self.at = event
+        if event.parts:
+            self.path.append((event, scope, _NOBODY))
+            results = tuple([promise(part, part.record, self) for part in event.parts])
+            self.path += [(part, scope, ref(x)) for part, x in zip(event.parts, results)]
+            return results
         record = event.record
         if event.rearranges:  # a loss may look back through it, for the logits
             record = (op, inputs, inputs, options, event, (0,), scope)
@@ -122,7 +151,8 @@ class Run:
         """Put off `buffer.data = value`. Whatever interrupts the step, the old value is there."""
         old, keeper, requires_grad = peek(tensor)
         is_buffer = not requires_grad and keeper in (None, self) and type(old) is not Event
-        if is_buffer and self.event_of(value) and _fits(value, tensor):
+        is_cut = VARIABLES.get() and getattr(value, "requires_grad", False)  # which is an error
+        if is_buffer and self.event_of(value) and _fits(value, tensor) and not is_cut:
             converted = astype(value.detach(), tensor.dtype)
             if event := self.event_of(converted):
                 self.assigned[tensor] = event.slot
@@ -133,10 +163,14 @@ class Run:
         with using(tracer=None):
             tensor.data = value
 
+    def look(self, tensor: Tensor) -> None:
+        """Python is about to read a value."""
+        self.looked = True
+
     def __call__(self, tensor: Tensor) -> None:
         """Somebody is about to look at the value of a tensor in this run's keeping."""
         if not self.is_sealed:
-            self.go_eager("it needs a tensor's value (as .item(), `if`, printing or tg.grad do)")
+            self.go_eager("it needs a tensor's value (as .item(), `if` and printing do)")
         if peek(tensor)[1] is self:
             _give_up(tensor)
 
@@ -146,6 +180,10 @@ class Run:
         """The event whose result `x` is, if it is still promised."""
         value, keeper, _ = peek(x) if isinstance(x, Tensor) else (None, None, False)
         return value if keeper is self and type(value) is Event else None
+
+    def promised(self, x: Any) -> Any:
+        """`x`, as the result of an event if it is a Tensor."""
+        return identity(x) if isinstance(x, Tensor) and not (self.reason or self.event_of(x)) else x
 
     def _input(self, x: Tensor, value: Value, keeper: Any, requires_grad: bool) -> tuple[Any, ...]:
         """Add `x` to the inputs, and describe all that a program may assume about it."""
@@ -183,45 +221,53 @@ class Run:
         if reason := obstacle(key[0], inputs, key[1]) or too_many:
             self.go_eager(reason)
             return self.at
-        for earlier, where, _ in self.path[len(self.computed) :]:
-            self.computed.append(self._compute(earlier.key, where, self.computed, _stand_in))
-        real = self._compute(key, scope, self.computed, _stand_in)
-        self.computed.append(real)
-        record = Record(real.op) if real.requires_grad else LEAF
-        event = Event(key, len(self.path), real.shape, real.dtype, record)
-        event.rearranges = real.op is not None and real.op is key[0] and real.op.rearranges
+        results, samples = self._results, self._samples
+        samples += [
+            _sample(self.owners.get(i), self.inputs[i])
+            for i in range(len(samples), len(self.inputs))
+        ]
+        for earlier, where, _ in self.path[len(results) :]:
+            results.append(earlier.computed(results, samples, where))
+        event = self._learn(Event(key, len(results)), scope)
+        for index in range(len(results[-1]) if type(results[-1]) is tuple else 0):
+            part = Event([_PART, {"index": index}, True, event.slot], len(results))
+            event.parts.append(self._learn(part, scope))
         self.at.successors.append(event)
         self.branched = True
         return event
 
-    # Computing after all
+    def _learn(self, event: Event, scope: Scope) -> Event:
+        real = event.computed(self._results, self._samples, scope)
+        self._results.append(real)
+        if isinstance(real, Tensor):
+            event.shape, event.dtype = real.shape, real.dtype
+            event.record = Record(real.op) if real.requires_grad else LEAF
+            event.rearranges = (
+                real.op is not None and real.op is event.key[0] and real.op.rearranges
+            )
+        return event
 
-    def _compute(
-        self, key: list[Any], scope: Scope, earlier: list[Tensor], read: Callable[..., Operand]
-    ) -> Tensor:
-        """An event's result. `read(tensor, value)` supplies the inputs that were Tensors."""
-        inputs = []
-        for operand in key[3:]:
-            if isinstance(operand, int):
-                inputs.append(earlier[operand])
-            elif operand[0] is None:
-                inputs.append(operand[1])
-            elif (tensor := self.owners.get(operand[0])) is None:
-                inputs.append(self.inputs[operand[0]])
-            else:
-                value = self.inputs[operand[0]]
-                inputs.append(constant(value) if tensor in self.assigned else read(tensor, value))
-        return _untraced(key[0], tuple(inputs), key[1], key[2], scope)
+    def forget_samples(self) -> None:
+        """Free what was computed to learn shapes."""
+        self._samples: list[Operand] = []  # for the inputs
+        self._results: list[Any] = []  # and for the start of the path
+
+    # Computing after all
 
     def go_eager(self, reason: str) -> None:
         """Build the graph of the path so far, and leave the rest of this call to the engine."""
         if self.reason is not None:
             return
-        self.reason, self.computed = reason, []
-        nodes: list[Tensor] = []
+        self.reason, nodes = reason, list[Any]()
+        self.forget_samples()
         try:
+            inputs = list(self.inputs)
+            for at, tensor in self.owners.items():
+                inputs[at] = (
+                    constant(inputs[at]) if tensor in self.assigned else as_seen(tensor, inputs[at])
+                )
             for event, scope, result in self.path:
-                node = self._compute(event.key, scope, nodes, as_seen)
+                node = event.computed(nodes, inputs, scope)
                 if (promised := result()) is not None:
                     fulfil(promised, value_of(node), node.record)
                 nodes.append(node if promised is None else promised)
@@ -234,12 +280,12 @@ class Run:
         held = [event.slot for event, _, result in self.path if result() is not None]
         return [*held, *self.assigned.values()]
 
-    def deliver(self, values: Mapping[int, Value]) -> None:
+    def deliver(self, values: Mapping[int, Value], records: Mapping[int, Fields] = {}) -> None:
         """Give the promised tensors and the buffers their values, as far as there are any."""
         for event, _, result in self.path:
             if (tensor := result()) is not None:
                 if event.slot in values:
-                    fulfil(tensor, values[event.slot])
+                    fulfil(tensor, values[event.slot], records.get(event.slot, LEAF))
                 else:
                     _give_up(tensor)
         for tensor, slot in self.assigned.items():
@@ -259,20 +305,21 @@ def _give_up(tensor: Tensor) -> None:
         entrust(tensor, None)
 
 
-def _stand_in(tensor: Tensor, value: Value) -> Tensor:
-    """Only shapes are wanted, so a weight need not be disturbed at home."""
-    stand_in = constant(value)
-    stand_in.requires_grad = tensor.requires_grad
-    return stand_in
+def _sample(tensor: Tensor | None, value: Value) -> Operand:
+    """An input. Only shapes are wanted, so a weight need not be disturbed at home."""
+    if tensor is None:
+        return value
+    sample = constant(value)
+    sample.requires_grad = tensor.requires_grad
+    return sample
 
 
 def _untraced(
-    op: Primitive, inputs: tuple[Any, ...], options: dict[str, Any], recording: bool, scope: Scope
-) -> Tensor:
+    op: Primitive, inputs: Sequence[Any], options: dict[str, Any], recording: bool, scope: Scope
+) -> Any:
     token = MODE.set((recording, scope, None))
     try:
-        result: Tensor = op.apply(*inputs, **options)
-        return result
+        return op.apply(*inputs, **options)
     finally:
         MODE.reset(token)
 

@@ -12,7 +12,7 @@ from weakref import proxy, ref
 from tinygrad_ann.engine.access import entrust, peek, take_over
 from tinygrad_ann.engine.purity import is_pure
 from tinygrad_ann.engine.tensor import Tensor, value_of
-from tinygrad_ann.engine.values import Array, aligned_zeros
+from tinygrad_ann.engine.values import aligned_zeros
 from tinygrad_ann.optim import Optimizer
 from tinygrad_ann.optim.settings import settings_of
 
@@ -31,7 +31,6 @@ class Weights:
         self.optimizer = proxy(optimizer)  # which holds this, through its programs
         self._referent = ref(optimizer)
         self._params = optimizer.params
-        self.workspace: Array | None = None  # which its programs share
         self._code: tuple[Any, ...] = ()
         self._is_pure = False
         self._keeper = Home()
@@ -62,11 +61,6 @@ class Weights:
         if looked_at:
             self.claim()
         return True
-
-    def give_up(self) -> None:
-        """Never write to the present homes again."""
-        for p in self._params:
-            value_of(p)
 
     def formula(self) -> tuple[Any, ...]:
         """Which update this is, and which terms it has: a hyperparameter of 0 leaves its term out.

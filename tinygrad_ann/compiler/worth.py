@@ -28,13 +28,13 @@ def multiplications(nodes: Iterable[Node]) -> float:
 
 def steps_to_repay(graph: Graph, steps_per_epoch: int) -> int | None:
     """After how many steps eager code has cost as much as compiling, or None if it is too risky."""
-    nodes = graph.forward + graph.backward
+    nodes = graph.nodes
     eager = (
         EAGER_STEP
         + EAGER_OPERATION * len(nodes)
         + EAGER_ELEMENT * sum(node.sample.size for node in nodes)
         + EAGER_MULTIPLICATION * multiplications(nodes)
-        + EAGER_UPDATE * sum(np.size(weight.sample) for weight, _ in graph.gradients.values())
+        + EAGER_UPDATE * sum(np.size(graph.inputs[at].sample) for at in graph.trained)
     )
     compiling = COMPILING + COMPILING_OPERATION * len(nodes)
     saved = steps_per_epoch * eager / 2

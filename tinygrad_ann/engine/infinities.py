@@ -38,6 +38,10 @@ _at_kink = primitive(
 )
 
 
+class Undecided(ArithmeticError):
+    """A NaN needs a decision that cannot be made here. Nothing has been changed."""
+
+
 class Pass:
     """A backward pass, as far as the decision needs to know it."""
 

@@ -18,7 +18,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import validation
 
 from tinygrad_ann import nn, optim, training
-from tinygrad_ann.compiler.step import Backend
+from tinygrad_ann.compiler.backends import Backend
 from tinygrad_ann.engine.mode import no_grad
 from tinygrad_ann.engine.random import using_generator
 from tinygrad_ann.engine.values import Array

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
 from typing import Any
 
 from tinygrad_ann.compiler import worth
+from tinygrad_ann.compiler.backends import Backend, require_native
 from tinygrad_ann.compiler.graph import Graph
-from tinygrad_ann.compiler.step import Backend, Step, require_native
+from tinygrad_ann.compiler.step import Step
 from tinygrad_ann.engine.access import take_over
 from tinygrad_ann.engine.primitive import constant, value_of
 from tinygrad_ann.engine.purity import is_pure
@@ -21,16 +23,12 @@ from tinygrad_ann.training.trainer import Trainer
 
 def trainer_for(compile: bool | Backend | None, *job: Any, settled: bool) -> Trainer:
     """The trainer that `fit`'s `compile=` asks for."""
-    trainer = Trainer(*job)
-    if compile is not None and not compile:
-        return trainer
-    if trainer.optimizer.reevaluates:
-        trainer.ran = "eager", "the optimiser decides how often to evaluate the loss"
-    elif compile is not None:
-        return CompiledTrainer(*job, backend=None if compile is True else compile, settled=settled)
-    elif find_spec("llvmlite"):
+    if compile is None and find_spec("llvmlite"):
         return ChoosingTrainer(*job, backend="native", settled=settled)
-    else:
+    if compile:
+        return CompiledTrainer(*job, backend=None if compile is True else compile, settled=settled)
+    trainer = Trainer(*job)
+    if compile is None:
         trainer.ran = "eager", "the `fast` extra is not installed"
     return trainer
 
@@ -49,9 +47,7 @@ class CompiledTrainer(Trainer):
         self._latest: Any = None  # the program that took the latest step, if one did
 
     def _new_step(self, loss_fn: Callable[..., Any]) -> Step:
-        step = Step(loss_fn, self.optimizer, self.backend)
-        step.stop_on_non_finite = True
-        return step
+        return Step(loss_fn, self.optimizer, self.backend)
 
     def _compiles(self, rows: int) -> bool:
         """Whether to hand a batch of this size to the compiler."""
@@ -66,8 +62,10 @@ class CompiledTrainer(Trainer):
         if not self._compiles(len(rows)):
             return super().step(rows)
         x, y = self.batch(rows)
-        loss = self._step.advance((constant(x), y), {})
-        self.failed_loss = self._step.failed_loss
+        tensor = self._step.advance((constant(x), y), {}, patient=False, only_if_finite=True)
+        loss: float = tensor.item()
+        if not math.isfinite(loss):
+            self.failed_loss = tensor
         if self._step.fallback:
             self._note_fallback(self._step.fallback)
         else:
@@ -105,7 +103,10 @@ class CompiledTrainer(Trainer):
         if not self._compiles(len(example)):
             return None
         if len(example) not in self._repeaters:
-            self._repeaters[len(example)] = self._new_repeater(example)
+            repeater = self._new_repeater(example)
+            if repeater is None and self.ran[0] == "eager":  # which may be over by the next epoch
+                return None
+            self._repeaters[len(example)] = repeater
         return self._repeaters[len(example)]
 
     def _new_repeater(self, example: Array) -> Any:
@@ -138,9 +139,7 @@ class ChoosingTrainer(CompiledTrainer):
 
     def _new_step(self, loss_fn: Callable[..., Any]) -> Step:
         self.most_operations = worth.most_operations(len(self.batch_sizes))
-        step = Step(loss_fn, self.optimizer, "native", judge=self)
-        step.stop_on_non_finite = True
-        return step
+        return Step(loss_fn, self.optimizer, "native", judge=self)
 
     def train(self, history: History, after_batches: Callable[[int], None]) -> None:
         """Run the next epoch, and add it to `history`."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_ann.compiler.step import Backend
+from tinygrad_ann.compiler.backends import Backend
 from tinygrad_ann.data.batching import DEFAULT_BATCH_SIZE
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.nn import Module

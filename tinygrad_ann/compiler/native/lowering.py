@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -57,9 +57,9 @@ class Lowering:
             self._values[node] = Symbol.of(self.script, node.sample) if is_array else node.sample
         return self._values[node]
 
-    def lower(self, nodes: Sequence[Node], wanted: Iterable[Node]) -> None:
-        """Add the statements of `nodes`. Of their values, only those `wanted` are used later."""
-        sums, absorbed = _long_sums(nodes, wanted)
+    def lower(self, nodes: Sequence[Node], uses: Counter[Any]) -> None:
+        """Add the statements of `nodes`. `uses` counts how often each is used, here or later."""
+        sums, absorbed = _long_sums(nodes, uses)
         for node in nodes:
             if node in sums:
                 self._values[node] = self._pooled(*sums[node])
@@ -114,13 +114,12 @@ def _through_numpy(call: Callable[..., Any], weak: list[bool], may_keep: bool, *
 
 
 def _long_sums(
-    nodes: Sequence[Node], wanted: Iterable[Node]
+    nodes: Sequence[Node], uses: Counter[Any]
 ) -> tuple[dict[Node, tuple[list[Node], list[Node]]], set[Node]]:
     """Find the gradients of weights and biases that are used at every step of a sequence.
 
     For each, return the terms to pool and the others. Also return the nodes that this absorbs.
     """
-    uses = Counter([*wanted, *(arg for node in nodes for arg in node.args)])
     terms: dict[Node, list[Node]] = {}
     partial_sums: dict[Node, list[Node]] = {}
     for node in nodes:

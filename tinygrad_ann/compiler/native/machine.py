@@ -119,7 +119,9 @@ class Machine:
 
     def attach(self, storage: Storage, array: Array) -> None:
         """Make a contiguous `array` the memory of an external storage."""
-        self._move(self.image.places[storage][0], array)
+        region = self.image.places[storage][0]
+        if self._memory[region] is not array:
+            self._move(region, array)
 
     def array(self, view: View) -> Array:
         """The memory of a view."""

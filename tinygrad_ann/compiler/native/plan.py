@@ -1,7 +1,10 @@
-"""Compile a whole step. The result holds no weights and no data, so like models can share it."""
+"""Compile a whole graph. The result holds no weights and no data, so like models can share it."""
 
 from __future__ import annotations
 
+from collections import Counter
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,56 +28,47 @@ FEW_CORES, MANY_CORES, WORTH_MANY_CORES = 4, 16, 2**29
 
 
 class Plan:
-    """A step's image, and the views through which that meets the outside.
+    """A graph's image, and the views through which that meets the outside.
 
     It includes the update by `optimizer`'s formula, if that is given.
     """
 
     @np.errstate(all="ignore")
     def __init__(self, graph: Graph, optimizer: Optimizer | None, target: Target) -> None:
-        clip = [graph.clip] if optimizer and graph.clip else []
-        forward, backward = graph.needed(clip)
-        most = MANY_CORES if multiplications(forward + backward) > WORTH_MANY_CORES else FEW_CORES
+        most = MANY_CORES if multiplications(graph.nodes) > WORTH_MANY_CORES else FEW_CORES
         script = Script(target._replace(cores=min(target.cores, most)))
+        trained = graph.trained if optimizer else {}
+        nodes, inputs = graph.nodes, graph.inputs
+        views = {at: _input_view(x, at in trained, at in graph.writes) for at, x in inputs.items()}
+        self.inputs = {at: view for at, view in views.items() if at not in trained}
 
-        trained = {w: i for i, (w, _) in graph.gradients.items()} if optimizer else {}
-        carried = dict(graph.carried)
-        wanted = [graph.loss, *graph.outputs, *graph.leaves.values(), *clip]
-        used = [*wanted, *trained, *carried, *(x for node in forward + backward for x in node.args)]
-        views = {
-            node: _input_view(node, is_weight=node in trained, is_carried=node in carried)
-            for node in dict.fromkeys(used)
-            if node.position is not None
-        }
-        self.inputs: dict[Any, View] = {x.position: v for x, v in views.items() if x not in trained}
-
-        lowering = Lowering(script, views)
-        lowering.lower(forward, used)
-        is_finite: Any = np.isfinite(lowering.symbol(graph.loss))
-        script.stop_if((~is_finite).place)
-        script.begin_phase()
-        lowering.lower(backward, wanted)
+        lowering = Lowering(script, {inputs[at]: view for at, view in views.items()})
+        uses = Counter([*graph.outputs, graph.clip, *(x for node in nodes for x in node.args)])
+        for _, phase in groupby(nodes, attrgetter("phase")):
+            script.begin_phase()
+            lowering.lower(list(phase), uses)
         self.left_to_numpy = lowering.left_to_numpy
-        self.results = [_kept(lowering.symbol(node)) for node in (graph.loss, *graph.outputs)]
-        self.gradients = {
-            i: _kept(lowering.symbol(gradient), as_weight=True)
-            for i, (_, gradient) in graph.gradients.items()
-        }
+        positions = [None] * (len(graph.outputs) - len(graph.leaves)) + graph.leaves
+        kept = [_kept(lowering.symbol(x), at in trained) for x, at in zip(graph.outputs, positions)]
+        self.outputs = [None if at in trained else x for x, at in zip(kept, positions)]
+        self.gradients = {trained[at]: x for x, at in zip(kept, positions) if at in trained}
 
         script.begin_phase()  # which alone makes lasting changes
-        for before, after in carried.items():
-            script.assign(views[before], self.results[1 + graph.outputs.index(after)])
         count = len(optimizer.constants(1, 1.0)) if optimizer else 0
         self.constants = new_view((len(trained), count), float, permanent=True)
         self.parameters: dict[int, list[Storage]] = {}  # by index: the weight, then its state
-        for numbers, (node, i) in zip(Symbol(script, self.constants), trained.items()):
+        for numbers, (at, i) in zip(Symbol(script, self.constants), trained.items()):
             assert optimizer is not None
             g: Any = Symbol(script, self.gradients[i])
-            if clip:
-                g = g * lowering.symbol(clip[0]).astype(g.dtype)
-            self.parameters[i] = _update(optimizer, lowering.symbol(node), g, numbers)
+            if graph.clip is not None:
+                g = g * lowering.symbol(graph.clip).astype(g.dtype)
+            self.parameters[i] = _update(optimizer, Symbol(script, views[at]), g, numbers)
+        for at, index in graph.writes.items():  # for a next step that follows with no Python
+            script.assign(views[at], kept[index])
 
-        ports = [*views.values(), *self.results, *self.gradients.values(), self.constants]
+        for view in filter(None, self.outputs):
+            view.storage.external = view.size > LARGE_INPUT and not optimizer
+        ports = [*views.values(), *kept, self.constants]
         state = [storage for storages in self.parameters.values() for storage in storages]
         stages = schedule(fuse(script.phases), script.target)
         self.image = Image(stages, [*state, *(view.storage for view in ports)])
@@ -86,11 +80,13 @@ def _input_view(node: Node, is_weight: bool, is_carried: bool) -> View:
     return new_view(np.shape(node.sample), dtype, permanent=True, external=external)
 
 
-def _kept(value: Symbol, as_weight: bool = False) -> View:
-    """`value` in memory that lasts to the end of the step, and which the update leaves alone."""
+def _kept(value: Symbol, is_gradient: bool) -> View:
+    """`value` in memory of its own, which lasts to the end and which the update leaves alone."""
+    view = value.place
     # A large gradient must lie as its weight does, or the whole update would crawl along it.
-    is_awkward = as_weight and value.size > LARGE_INPUT and not value.place.is_contiguous
-    view = (value.copy() if value.place.storage.permanent or is_awkward else value).place
+    is_awkward = is_gradient and value.size > LARGE_INPUT and not view.is_contiguous
+    if view.storage.permanent or is_awkward or view.repeats or view.size != view.storage.size:
+        view = value.copy().place
     view.storage.permanent = True
     return view
 

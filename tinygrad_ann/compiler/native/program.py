@@ -1,4 +1,4 @@
-"""Run a plan on one optimiser's weights, a step at a time."""
+"""Run a plan on real arrays, one call at a time."""
 
 from __future__ import annotations
 
@@ -11,56 +11,92 @@ from tinygrad_ann.compiler.native import target
 from tinygrad_ann.compiler.native.machine import Machine
 from tinygrad_ann.compiler.native.plan import Plan
 from tinygrad_ann.compiler.native.script import Unsupported
-from tinygrad_ann.compiler.python import eager_update
 from tinygrad_ann.compiler.weights import Weights
 from tinygrad_ann.engine.access import set_gradient
-from tinygrad_ann.engine.values import Value
+from tinygrad_ann.engine.infinities import Undecided
+from tinygrad_ann.engine.values import Array, Value
 
 
-def native_program(graph: Graph, weights: Weights) -> NativeProgram | None:
-    """The graph as a program, unless kernels cannot update its weights, or have no such dtype."""
-    formula, host = weights.formula(), target.host()
+def native_program(
+    graph: Graph, workspace: list[Array], weights: Weights | None
+) -> NativeProgram | None:
+    """The graph as a program, unless its outputs or weights have a dtype that kernels lack."""
+    formula, host = weights.formula() if weights and graph.trained else (), target.host()
     if (formula, host) not in graph.plans:
         try:
-            graph.plans[formula, host] = Plan(graph, weights.optimizer if formula else None, host)
+            optimizer = weights.optimizer if weights and formula else None
+            graph.plans[formula, host] = Plan(graph, optimizer, host)
         except Unsupported:
             return None
-    return NativeProgram(graph, graph.plans[formula, host], weights)
+    if weights and formula:
+        return UpdatingProgram(graph, graph.plans[formula, host], workspace, weights)
+    return NativeProgram(graph, graph.plans[formula, host], workspace)
 
 
 class NativeProgram:
-    """Call it with the tape's inputs. It updates the weights, and returns [loss, *outputs].
+    """Call it with the tape's inputs to get the graph's outputs, or None if a check fails."""
 
-    If the loss is not finite or a check fails, it changes nothing and returns None.
-    """
+    backend, updates = "native", False
 
-    backend = "native"
-
-    def __init__(self, graph: Graph, plan: Plan, weights: Weights) -> None:
-        self.graph, self.plan, self.weights = graph, plan, weights
-        self.left_to_numpy = plan.left_to_numpy
-        self.optimizer = weights.optimizer
-        machine = self.machine = Machine(plan.image, weights.workspace)
-        weights.workspace = machine.workspace
+    def __init__(self, graph: Graph, plan: Plan, workspace: list[Array]) -> None:
+        self.graph, self.plan, self.left_to_numpy = graph, plan, plan.left_to_numpy
+        machine = self.machine = Machine(plan.image, *workspace)
+        workspace[:] = [machine.workspace]
         inputs = plan.inputs.items()
-        self.copied = {p: machine.array(x) for p, x in inputs if not x.storage.external}
-        self._in_place = {p: x.storage for p, x in inputs if x.storage.external}
-        self.constants = machine.array(plan.constants)
-        self.results = list(map(machine.array, plan.results))
-        self._clips = graph.clip is not None and bool(plan.parameters)
-        self._moves, self._state = -1, None
+        self.copied = {at: machine.array(x) for at, x in inputs if not x.storage.external}
+        self._in_place = {at: x.storage for at, x in inputs if x.storage.external}
+        # A large output is computed straight into a new array, and a small one is copied.
+        self._fresh = [x.storage for x in plan.outputs if x and x.storage.external]
+        self.outputs: list[Any] = [
+            None if not x or x.storage.external else machine.array(x) for x in plan.outputs
+        ]
+
+    def load(self, inputs: list[Value]) -> None:
+        """Hand the inputs to the machine."""
+        for position, array in self.copied.items():
+            array[...] = inputs[position]
+        for position, storage in self._in_place.items():
+            self.machine.attach(storage, np.ascontiguousarray(inputs[position]))
+        for storage in self._fresh:
+            self.machine.attach(storage, np.empty(storage.size, storage.dtype))
 
     def __call__(self, inputs: list[Value]) -> list[Value] | None:
         self.load(inputs)
-        if self.plan.parameters:
-            self.constants[...] = self.constants_at(1)
-        if not self.machine.run():
+        try:
+            if not self.machine.run():
+                return None
+        except Undecided:
             return None
-        if self.plan.parameters:
+        return [
+            (view and self.machine.array(view))
+            if array is None
+            else array.copy()
+            if array.ndim
+            else array[()]
+            for array, view in zip(self.outputs, self.plan.outputs)
+        ]
+
+    def show_gradients(self) -> None:
+        """They are in `.grad` already."""
+
+
+class UpdatingProgram(NativeProgram):
+    """A training step. It updates the weights in place, and gives None for their gradients."""
+
+    updates = True
+
+    def __init__(self, graph: Graph, plan: Plan, workspace: list[Array], weights: Weights) -> None:
+        super().__init__(graph, plan, workspace)
+        self.weights, self.optimizer = weights, weights.optimizer
+        self.constants = self.machine.array(plan.constants)
+        self._moves, self._state = -1, None
+
+    def __call__(self, inputs: list[Value]) -> list[Value] | None:
+        self.constants[...] = self.constants_at(1)
+        values = super().__call__(inputs)
+        if values is not None:
             self.note_steps(1)
-        else:
-            eager_update(self.optimizer, list(self.plan.gradients), *self._gradients())
-        return [result.copy() if result.ndim else result[()] for result in self.results]
+        return values
 
     def constants_at(self, ahead: Any) -> list[tuple[Any, ...]]:
         """Each parameter's constants, `ahead` steps from now. If they agree, only one's."""
@@ -72,19 +108,15 @@ class NativeProgram:
 
     def load(self, inputs: list[Value]) -> None:
         """Hand the inputs to the machine, and tell it if any weight has moved."""
-        optimizer, machine, weights = self.optimizer, self.machine, self.weights
-        if self._clips:
-            inputs = [*inputs, optimizer.max_grad_norm]
-        for position, array in self.copied.items():
-            array[...] = inputs[position]
-        for position, storage in self._in_place.items():
-            machine.attach(storage, np.ascontiguousarray(inputs[position]))
+        optimizer, weights = self.optimizer, self.weights
+        super().load(inputs if self.graph.clip is None else [*inputs, optimizer.max_grad_norm])
+        weights.claim()
         state: Any = optimizer.state
         if self._moves != weights.moves or self._state is not state:
             self._moves, self._state = weights.moves, state
             for i, storages in self.plan.parameters.items():
                 for storage, array in zip(storages, (weights.homes[i], *state[i])):
-                    machine.attach(storage, array)
+                    self.machine.attach(storage, array)
 
     def note_steps(self, count: int) -> None:
         """Tell the optimiser that the parameters have been updated."""
@@ -92,10 +124,7 @@ class NativeProgram:
         for i in self.plan.parameters:
             steps[i] += count
 
-    def _gradients(self) -> list[Value]:
-        return [self.machine.array(view).copy()[()] for view in self.plan.gradients.values()]
-
     def show_gradients(self) -> None:
         """Put the latest step's gradients in `.grad`."""
-        for i, gradient in zip(self.plan.gradients, self._gradients()):
-            set_gradient(self.optimizer.params[i], gradient)
+        for i, view in self.plan.gradients.items():
+            set_gradient(self.optimizer.params[i], self.machine.array(view).copy()[()])

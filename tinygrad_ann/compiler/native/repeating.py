@@ -2,41 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from tinygrad_ann.compiler.native.program import NativeProgram
+from tinygrad_ann.compiler.native.program import UpdatingProgram
+from tinygrad_ann.compiler.shortcut import Shortcut
 from tinygrad_ann.engine.access import take_over
-from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.random import draw_keys, generator
-from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Array, Value
+from tinygrad_ann.engine.values import Array
 from tinygrad_ann.optim import Schedule
 
 # How much runs between two returns to Python, for Ctrl-C and the progress bar.
 MOST_CYCLES, MOST_STEPS = 5 * 10**7, 1024
 
 
-@dataclass
 class Repeater:
-    """Runs a program again and again. From one step to the next, only these inputs change:"""
+    """Takes a step's shortcut again and again. Its one argument is the batch's row numbers."""
 
-    program: NativeProgram
-    inputs: list[Value]
-    rows: int  # the position of the batch's row numbers,
-    keys: list[int]  # those of the random keys, in the order in which they are drawn,
-    buffers: dict[int, Tensor]  # and the buffers that the step reads and updates
+    def __init__(self, shortcut: Shortcut, program: UpdatingProgram) -> None:
+        self.shortcut, self.program, self.keys = shortcut, program, shortcut.keys
+        self._formula = program.weights.formula()
+        self.most_steps = int(min(MOST_CYCLES / program.plan.image.cycles + 1, MOST_STEPS))
 
-    def __post_init__(self) -> None:
-        self._formula = self.program.weights.formula()
-        self.most_steps = int(min(MOST_CYCLES / self.program.plan.image.cycles + 1, MOST_STEPS))
-
-    def is_possible(self) -> bool:
-        """Whether a step needs nothing else from Python."""
-        plan, graph = self.program.plan, self.program.graph
-        is_native = bool(plan.parameters) and not plan.left_to_numpy
-        return is_native and len(graph.outputs) == len(graph.carried)
+    @classmethod
+    def of(cls, shortcut: Shortcut) -> Repeater | None:
+        """There is one if a step needs nothing from Python, and gives it nothing but its loss."""
+        program = shortcut.program
+        if not isinstance(program, UpdatingProgram) or program.left_to_numpy:
+            return None
+        is_closed = sum(map(bool, program.plan.outputs)) == 1 + len(program.graph.writes)
+        return (
+            cls(shortcut, program)
+            if is_closed and set(shortcut.arguments) <= set(program.copied)
+            else None
+        )
 
     def __call__(self, batches: Array, schedule: Schedule | None) -> Array:
         """Take a step for each row of `batches`, stepping `schedule` after each.
@@ -45,7 +43,7 @@ class Repeater:
         """
         program, optimizer, random = self.program, self.program.optimizer, generator().bit_generator
         before = random.state, optimizer.lr, schedule and schedule.state_dict()
-        losses = np.empty(len(batches), program.results[0].dtype)
+        losses = np.empty(len(batches), program.graph.outputs[0].sample.dtype)
         constants = self._constants(len(batches), schedule)
         keys = draw_keys(len(batches) * len(self.keys)).reshape(len(batches), len(self.keys), 2)
         done = 0 if constants is None else self._run(batches, constants, keys, losses)
@@ -75,15 +73,18 @@ class Repeater:
         return constants
 
     def _run(self, batches: Array, constants: Array, keys: Array, losses: Array) -> int:
-        program, ports = self.program, self.program.copied
-        program.weights.claim()
-        for position, buffer in self.buffers.items():
-            self.inputs[position] = value_of(buffer)
-        program.load(self.inputs)
-        feeds = [(batches, ports[self.rows]), (constants, program.constants)]
+        program, ports, shortcut = self.program, self.program.copied, self.shortcut
+        inputs = shortcut.inputs([batches[0]])
+        if inputs is None:
+            return 0
+        program.load([0 if x is None else x for x in inputs])
+        feeds = [
+            (constants, program.constants),
+            *((batches, ports[at]) for at in shortcut.arguments),
+        ]
         feeds += [(keys[:, i].copy(), ports[at]) for i, at in enumerate(self.keys) if at in ports]
-        done = program.machine.repeat(feeds, program.results[0], losses)
+        done = program.machine.repeat(feeds, program.outputs[0], losses)
         program.note_steps(done)
-        for position, buffer in self.buffers.items():
-            take_over(buffer, ports[position].copy()[()])
+        for position in program.graph.writes:
+            take_over(shortcut.owners[position], ports[position].copy()[()])
         return done

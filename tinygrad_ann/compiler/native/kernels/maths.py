@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.compiler.native.kernels.builder import Variable
 from tinygrad_ann.compiler.native.kernels.values import BOOL, FLOAT32, FLOAT64, DType, Register
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255")
@@ -132,7 +133,7 @@ def _sine(name: str, quarter_turns: int, x: Register) -> Register:
     terms = [(-1) ** (i // 2) / math.factorial(i) for i in range(_by_precision(x, 11, 19))]
     sine = (r * r * r).times_plus(_polynomial(r * r, terms[3::2]), r)
     near = ((n & 1) == 0).choose(sine, _polynomial(r * r, terms[::2]))
-    result = x.kernel.variable(((n & 2) == 0).choose(near, -near))
+    result = Variable(x.kernel, ((n & 2) == 0).choose(near, -near))
     is_far = abs(x) > _by_precision(x, 10**4, 10**7)  # where `_reduced` is no longer exact
     with x.kernel.when(is_far.as_bits() != 0):
         result.value = is_far.choose(_from_c(name, x), result.value)
