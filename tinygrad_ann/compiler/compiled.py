@@ -132,6 +132,8 @@ class Compiled:
             shortcut = None
         if shortcut is not None and not shortcut.is_due_for_a_check():
             self.program = shortcut.program
+            if self._shelf.weights:
+                self._shelf.weights.claim()
             if (values := shortcut(arguments.arrays)) is not None:
                 self.fallback = None
                 self._accept(shortcut.owners, values)
@@ -150,10 +152,14 @@ class Compiled:
 
     def _follow(self, arguments: Arguments) -> tuple[Run, Any]:
         """Run the function along the tape. Every Tensor in its result is then a promise."""
+        if self._shelf.weights:
+            self._shelf.weights.claim()
         run = Run(self._shelf.start, self._parameters, may_branch=self._budget > 0)
         token = MODE.set((*MODE.get()[:2], run))
         try:
-            result = replaced(arguments.passed_to(self.function), run.promised)
+            result = arguments.passed_to(self.function)
+            if not run.event_of(result):
+                result = replaced(result, run.promised)
         except BaseException:
             run.go_eager("it raised an error")
             raise

@@ -41,7 +41,7 @@ class CompiledFunction(Compiled):
             return self.function(*args, **keywords)
         arguments = Arguments(args, keywords, as_tensors=True, pure=self.pure)
         with self.turn:
-            result = self._evaluate(arguments, patient=True)
+            result = self._evaluate(arguments, patient=self._judge is None)
             owned = Tensor.numpy if self.fallback else value_of
 
         def handed_over(x: Any) -> Any:

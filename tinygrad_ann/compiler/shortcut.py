@@ -16,9 +16,13 @@ from tinygrad_ann.engine.random import RandomKey, draw_keys, generator
 from tinygrad_ann.engine.tensor import Tensor, constant
 from tinygrad_ann.engine.values import Array, Value
 
+_LEAVES = (np.ndarray, Tensor, Event)
+
 
 def replaced(tree: Any, change: Callable[[Any], Any]) -> Any:
     """Nested lists, tuples and dicts, with `change` applied to everything else in them."""
+    if type(tree) in _LEAVES:
+        return change(tree)
     if isinstance(tree, dict):
         return {key: replaced(each, change) for key, each in tree.items()}
     if isinstance(tree, list | tuple):
@@ -51,7 +55,7 @@ class Arguments:
             self.signature = tuple(parts) if self._is_comparable else None
 
     def _describe(self, x: Any, parts: list[Any]) -> None:
-        if isinstance(x, Tensor):
+        if type(x) is not np.ndarray and isinstance(x, Tensor):
             self.has_tensors = True
             x = (Tensor, id(x)) if x.requires_grad else np.asarray(snapshot(x))
         if is_numeric(x):

@@ -112,12 +112,6 @@ class Step(Compiled):
 
         return Repeater.of(shortcut)
 
-    def _follow(self, arguments: Arguments) -> tuple[Run, Any]:
-        """Run the function along the tape, with the weights at home."""
-        if self._shelf.weights is not None:
-            self._shelf.weights.claim()
-        return super()._follow(arguments)
-
     def _variant(self) -> Hashable:
         weights = self._shelf.weights
         return weights and (weights.formula(), self.optimizer.max_grad_norm is None)

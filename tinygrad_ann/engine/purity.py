@@ -9,8 +9,9 @@ patched method is something else, and runs at every step.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import is_
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -34,20 +35,53 @@ def pure(code: T) -> T:
 
 def is_pure(*items: Any) -> bool:
     """Whether these, and all the functions and modules that they hold, are declared pure."""
-    seen: dict[int, Any] = {}
+    return _holders(items) is not None
+
+
+def witness(item: Any) -> Callable[[Any], bool] | None:
+    """If `item` is pure, a quick test of whether it still holds just what it holds now."""
+    holders = _holders([item])
+    if holders is None:
+        return None
+    others = [holder for holder in holders if holder is not item]  # which it must not keep alive
+
+    def held(item: Any) -> list[Any]:
+        return [x for holder in (item, *others) for x in _contents(holder)]
+
+    def is_unchanged(item: Any) -> bool:
+        now = held(item)
+        return len(now) == len(then) and all(map(is_, now, then))
+
+    then = held(item)
+    return None if any(isinstance(x, np.ndarray) for x in then) else is_unchanged
+
+
+def _contents(holder: Any) -> Iterable[Any]:
+    if isinstance(holder, list | tuple):
+        return holder
+    if type(holder) is partial:
+        return holder.func, holder.args, holder.keywords
+    return (holder if isinstance(holder, dict) else vars(holder)).values()
+
+
+def _holders(items: Sequence[Any]) -> list[Any] | None:
+    """The containers, objects and classes that `items` lead to, unless any is not declared."""
+    holders: dict[int, Any] = {}
     unvisited = list(items)
     while unvisited:
         item = unvisited.pop()
-        if id(item) in seen or id(item) in _declared or isinstance(item, np.ufunc):
+        if id(item) in holders or id(item) in _declared or isinstance(item, np.ufunc):
             continue
-        seen[id(item)] = item
-        if isinstance(item, list | tuple | dict):
-            unvisited += item.values() if isinstance(item, dict) else item
-        elif type(item) is partial:
-            unvisited += [item.func, item.args, item.keywords]
+        if isinstance(item, list | tuple | dict) or type(item) is partial:
+            found: list[Any] = [item]
         elif id(type(item)) in _declared:
-            for owner in (item, *type(item).__mro__[:-1]):
-                unvisited += vars(owner).values()
+            found = [item, *type(item).__mro__[:-1]]
         elif callable(item) or any(item is given for given in items if given is not None):
-            return False  # anything else that is merely held is data
-    return True
+            return None
+        else:
+            continue  # anything else that is merely held is data
+        for holder in found:
+            if id(holder) not in holders:
+                holders[id(holder)] = holder
+                unvisited += _contents(holder)
+    return list(holders.values())

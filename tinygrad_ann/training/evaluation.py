@@ -12,13 +12,16 @@ import numpy as np
 from tinygrad_ann.engine.mode import using
 from tinygrad_ann.engine.primitive import constant, value_of
 from tinygrad_ann.engine.values import Array, Operand
+from tinygrad_ann.nn import Module
 from tinygrad_ann.nn.arguments import as_operand, count
 from tinygrad_ann.nn.columns import require_known_columns
 from tinygrad_ann.nn.losses.meaning import CLASS_SCORES, LossCall, watched
 from tinygrad_ann.nn.modes import Model, evaluation_mode
 from tinygrad_ann.training.averaging import Averaging
 from tinygrad_ann.training.blas_threads import suitable_threads
+from tinygrad_ann.training.forward import Forward, Predictor
 from tinygrad_ann.training.grading import Grader, NotClasses
+from tinygrad_ann.training.history import History
 from tinygrad_ann.training.interrupts import held_interrupts
 from tinygrad_ann.training.samples import Samples, as_samples, labelled
 
@@ -29,15 +32,25 @@ def predict(model: Model, x: Any, batch_size: int = 256) -> Array:
     """The model's output for each row of `x`, as an array.
 
     It runs in evaluation mode and records nothing, `batch_size` rows at a time, so its working
-    memory does not grow with the number of rows.
+    memory does not grow with the number of rows. With the `fast` extra, a Module that has been
+    asked for enough predictions is compiled, which may change their last digits.
     """
+    predictor = Predictor.of(model) if isinstance(model, Module) else None
+    if (
+        predictor
+        and type(batch_size) is int
+        and batch_size > 0
+        and (ready := predictor.at_once(x)) is not None
+    ):
+        return ready
     inputs = as_samples(x, "x")
     require_known_columns(model, x=inputs)
     start = 0
     with _evaluating(model, batch_size) as check_interrupt:
+        forward = predictor.expecting(inputs.shape, batch_size) if predictor else model
         for block in inputs.blocks(batch_size):
             check_interrupt()
-            output = value_of(_output(model, block))
+            output = value_of(_output(forward, block))
             if start == 0:
                 outputs = np.empty((len(inputs), *output.shape[1:]), output.dtype)
             outputs[start : start + len(block)] = output
@@ -81,16 +94,21 @@ class Validator:
         self.model, self.loss = model, loss
         self.batch_size = 4 * batch_size  # with no graph to keep, there is room for more rows
         self.inputs, self.targets = held_out
+        self._forward = Forward(model) if isinstance(model, Module) else None
         # A trial on a few rows shows a wrong shape now, instead of after an epoch.
         with _evaluating(model, batch_size):
             loss(model(constant(next(self.inputs.blocks(2)))), next(self.targets.blocks(2)))
 
-    def __call__(self) -> tuple[float, float | None]:
+    def __call__(self, history: History) -> tuple[float, float | None]:
         size, losses, divisors = self.batch_size, [], []
+        # Like the training, this goes by the history alone, so that a run resumes exactly.
+        forward = self._forward if history.backend[-1] == "native" else None
+        passes = len(history.loss) * (len(self.inputs) // size)
         grader: Grader | None = Grader()
         with _evaluating(self.model, size) as check_interrupt:
             for x, y in zip(self.inputs.blocks(size), self.targets.blocks(size)):
-                output = self.model(constant(x))  # a tuple, if the loss takes one
+                batch = constant(x)  # and the output is a tuple, if the loss takes one
+                output = forward(batch, passes) if forward and len(x) == size else self.model(batch)
                 result, calls = watched(self.loss, output, y)
                 averaging = Averaging.of(result, calls)
                 losses.append(float(result))

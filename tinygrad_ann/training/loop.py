@@ -129,7 +129,7 @@ def fit(
             check_interrupt()
             trainer.train(history, after_batches)
             if validator is not None:
-                improved = run.note_validation(*validator(), min_delta)
+                improved = run.note_validation(*validator(history), min_delta)
                 if improved and patience is not None and isinstance(model, Module):
                     run.best_weights = model.state_dict()
             if bar is not None:

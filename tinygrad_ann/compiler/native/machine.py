@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -105,6 +106,7 @@ class Machine:
         self.image, self.workspace = image, workspace
         self._tables = np.zeros(len(image.offsets), WORD)
         self._memory: list[Any] = [None] * image.regions
+        self._attached: dict[int, ref[Array]] = {}
         self._origins = np.zeros(image.regions, WORD)
         self._move(_TABLES, self._tables)
         self._move(_PERMANENT, aligned_zeros(image.permanent_bytes, BYTE))
@@ -120,8 +122,15 @@ class Machine:
     def attach(self, storage: Storage, array: Array) -> None:
         """Make a contiguous `array` the memory of an external storage."""
         region = self.image.places[storage][0]
-        if self._memory[region] is not array:
+        if region not in self._attached or self._attached[region]() is not array:
             self._move(region, array)
+            self._attached[region] = ref(array)
+        self._memory[region] = array
+
+    def let_go(self, storages: Iterable[Storage]) -> None:
+        """Stop keeping the arrays of these storages alive, until they are attached again."""
+        for storage in storages:
+            self._memory[self.image.places[storage][0]] = None
 
     def array(self, view: View) -> Array:
         """The memory of a view."""

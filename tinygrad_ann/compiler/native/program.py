@@ -47,6 +47,7 @@ class NativeProgram:
         self._in_place = {at: x.storage for at, x in inputs if x.storage.external}
         # A large output is computed straight into a new array, and a small one is copied.
         self._fresh = [x.storage for x in plan.outputs if x and x.storage.external]
+        self.borrowed = [*self._in_place.values(), *self._fresh]
         self.outputs: list[Any] = [
             None if not x or x.storage.external else machine.array(x) for x in plan.outputs
         ]
@@ -63,10 +64,13 @@ class NativeProgram:
     def __call__(self, inputs: list[Value]) -> list[Value] | None:
         self.load(inputs)
         try:
-            if not self.machine.run():
-                return None
+            return self._outputs() if self.machine.run() else None
         except Undecided:
             return None
+        finally:
+            self.machine.let_go(self.borrowed)
+
+    def _outputs(self) -> list[Value]:
         return [
             (view and self.machine.array(view))
             if array is None
@@ -110,7 +114,6 @@ class UpdatingProgram(NativeProgram):
         """Hand the inputs to the machine, and tell it if any weight has moved."""
         optimizer, weights = self.optimizer, self.weights
         super().load(inputs if self.graph.clip is None else [*inputs, optimizer.max_grad_norm])
-        weights.claim()
         state: Any = optimizer.state
         if self._moves != weights.moves or self._state is not state:
             self._moves, self._state = weights.moves, state

@@ -74,6 +74,7 @@ class Repeater:
 
     def _run(self, batches: Array, constants: Array, keys: Array, losses: Array) -> int:
         program, ports, shortcut = self.program, self.program.copied, self.shortcut
+        program.weights.claim()
         inputs = shortcut.inputs([batches[0]])
         if inputs is None:
             return 0
@@ -84,6 +85,7 @@ class Repeater:
         ]
         feeds += [(keys[:, i].copy(), ports[at]) for i, at in enumerate(self.keys) if at in ports]
         done = program.machine.repeat(feeds, program.outputs[0], losses)
+        program.machine.let_go(program.borrowed)
         program.note_steps(done)
         for position in program.graph.writes:
             take_over(shortcut.owners[position], ports[position].copy()[()])

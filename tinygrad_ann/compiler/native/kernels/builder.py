@@ -57,7 +57,7 @@ class Variable:
         return self._kernel.emit(code, self._like.dtype, self._like.lanes)
 
     @value.setter
-    def value(self, value: Any) -> None:
+    def value(self, value: Register | int) -> None:
         self._kernel.write(f"store {self._like.alongside(value)[1]}, ptr {self._slot}")
 
 

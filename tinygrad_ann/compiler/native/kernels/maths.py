@@ -133,8 +133,10 @@ def _sine(name: str, quarter_turns: int, x: Register) -> Register:
     terms = [(-1) ** (i // 2) / math.factorial(i) for i in range(_by_precision(x, 11, 19))]
     sine = (r * r * r).times_plus(_polynomial(r * r, terms[3::2]), r)
     near = ((n & 1) == 0).choose(sine, _polynomial(r * r, terms[::2]))
-    result = Variable(x.kernel, ((n & 2) == 0).choose(near, -near))
-    is_far = abs(x) > _by_precision(x, 10**4, 10**7)  # where `_reduced` is no longer exact
+    result: Variable = x.kernel.variable(((n & 2) == 0).choose(near, -near))
+    is_far: Register = abs(x) > _by_precision(
+        x, 10**4, 10**7
+    )  # where `_reduced` is no longer exact
     with x.kernel.when(is_far.as_bits() != 0):
         result.value = is_far.choose(_from_c(name, x), result.value)
     return result.value
