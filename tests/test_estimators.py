@@ -296,3 +296,14 @@ def test_a_warm_start_does_not_ignore_a_new_design(change):
     model = Regressor(warm_start=True).fit(X, NUMBERS)
     with pytest.raises(ValueError, match="keep the network"):
         model.set_params(**change).fit(X, NUMBERS)
+
+
+def test_what_scikit_learn_takes_and_has():
+    letters = np.arange(200) % 26
+    model = Classifier(early_stopping=True, n_iter_no_change=np.inf, max_iter=12)
+    assert model.fit(np.eye(26)[letters], letters).n_iter_ == 12
+    assert model.out_activation_ == "softmax"
+    model = Classifier().partial_fit(X, THREE[0] == THREE, np.ones(len(X)), [False, True])
+    assert model.out_activation_ == "logistic"
+    assert Regressor().fit(X, NUMBERS).out_activation_ == "identity"
+    assert not hasattr(Regressor(), "out_activation_")

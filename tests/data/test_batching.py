@@ -73,3 +73,14 @@ def test_a_strided_array_is_never_copied_whole():
 def test_bad_arguments_are_refused_at_the_call(arrays, size, cause):
     with pytest.raises(ValueError, match=cause):
         data.batches(*arrays, batch_size=size)
+
+
+def test_tables_and_sparse_matrices_give_arrays_of_numbers():
+    import pandas as pd
+    import scipy.sparse
+
+    table = pd.get_dummies(pd.DataFrame({"size": pd.array([1, 2], "Int64"), "kind": ["a", "b"]}))
+    names, sparse = pd.Series(["cat", "dog"]), scipy.sparse.coo_array(np.eye(2))
+    ((x, y, dense),) = data.batches(table, names, sparse, shuffle=False)
+    assert (x.dtype.kind != "O", x.tolist()) == (True, [[1, 1, 0], [2, 0, 1]])
+    assert (y.tolist(), dense.tolist()) == (["cat", "dog"], [[1, 0], [0, 1]])

@@ -147,3 +147,14 @@ def test_a_missing_folder_or_file_is_named(tmp_path):
     (tmp_path / "t10k-labels-idx1-ubyte").unlink()
     with pytest.raises(FileNotFoundError, match="no t10k-labels"):
         data.mnist(tmp_path)
+
+
+@pytest.mark.parametrize("place", [lambda n: f"{n}/{n}", str.upper, lambda n: f"raw/{n}/data"])
+def test_files_in_a_folder_each_or_in_upper_case_are_found(tmp_path, place):
+    for split in "train", "t10k":
+        for kind, shape in {"images-idx3": (2, 1, 3), "labels-idx1": (2,)}.items():
+            path = tmp_path / place(f"{split}-{kind}-ubyte")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            header = bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes()
+            path.write_bytes(header + np.ones(shape, "u1").tobytes())
+    assert [x.shape for x, _ in data.mnist(tmp_path)] == [(2, 3)] * 2

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tinygrad_ann import Tensor, nn
+from support import assert_compiled_equals_eager, leaf
+from tinygrad_ann import Tensor, nn, optim
 
 pytestmark = pytest.mark.slow
 
-SEQUENCE_LAYERS = ("RNN", "GRU", "LSTM", "MultiheadAttention")
+SEQUENCE_LAYERS = ("RNN", "GRU", "LSTM", "MultiheadAttention", "TransformerEncoderLayer")
 HIDDEN_KEYS = np.array([[False, True, False, False], [False, False, True, True]])
 BONUS = np.linspace(-1, 1, 48).reshape(4, 3, 4)
 ATTENDING = [(2, 3, 6), (2, 4, 6), (2, 4, 6)]
@@ -18,11 +19,11 @@ def in_torch_layout(name, arrays):
     """Our parameters, or their gradients, under PyTorch's names and in its shapes."""
     if name in ("Linear", *SEQUENCE_LAYERS):
         arrays = {path: array.T for path, array in arrays.items()}
-    if name == "MultiheadAttention":
+    for prefix in "", "self_attn.":
         for kind in ("weight", "bias"):
-            if f"q_proj.{kind}" in arrays:
-                parts = [arrays.pop(f"{which}_proj.{kind}") for which in "qkv"]
-                arrays[f"in_proj_{kind}"] = np.concatenate(parts)
+            if f"{prefix}q_proj.{kind}" in arrays:
+                parts = [arrays.pop(f"{prefix}{which}_proj.{kind}") for which in "qkv"]
+                arrays[f"{prefix}in_proj_{kind}"] = np.concatenate(parts)
     return arrays
 
 
@@ -36,10 +37,101 @@ def case(name, *arguments, inputs, call=None, **options):
     return pytest.param(name, arguments, options, inputs, call or {}, id=name)
 
 
+IMAGES = [(2, 4, 5, 4)]
+NEWER = [
+    case("ConvTranspose1d", 2, 3, 4, 3, 1, 2, inputs=[(2, 2, 5)]),
+    case("ConvTranspose1d", 4, 2, 2, groups=2, bias=False, inputs=[(4, 5)]),
+    case("ConvTranspose2d", 4, 3, 4, 2, 1, inputs=IMAGES),
+    case("ConvTranspose2d", 4, 6, (3, 2), (2, 3), (3, 0), (1, 2), 2, True, (2, 1), inputs=IMAGES),
+    case("Conv1d", 4, 6, 2, padding="same", groups=2, inputs=[(4, 7)]),
+    case("Conv2d", 4, 4, 3, padding=1, groups=4, inputs=IMAGES),
+    case("Conv2d", 4, 6, (2, 3), (2, 1), (0, 2), (1, 2), 2, False, inputs=IMAGES),
+    case("Upsample", scale_factor=2, inputs=IMAGES),
+    case("Upsample", scale_factor=(1.7, 0.6), inputs=IMAGES),
+    case("Upsample", 11, inputs=[(2, 3, 4)]),
+    case("Upsample", scale_factor=2.5, mode="bilinear", inputs=IMAGES),
+    case("Upsample", (3, 9), mode="bilinear", align_corners=True, inputs=IMAGES),
+    case("Upsample", 7, mode="linear", inputs=[(2, 3, 4)]),
+    case("AdaptiveAvgPool2d", 1, inputs=IMAGES),
+    case("AdaptiveAvgPool2d", (3, 7), inputs=IMAGES),
+    case("AdaptiveAvgPool2d", (None, 3), inputs=[(4, 5, 4)]),
+    case("GroupNorm", 2, 4, inputs=IMAGES),
+    case("GroupNorm", 2, 6, affine=False, inputs=[(3, 6)]),
+    case("RMSNorm", 4, inputs=IMAGES),
+    case("RMSNorm", (5, 4), 0.1, False, inputs=IMAGES),
+    case("TransformerEncoderLayer", 6, 2, 5, 0.0, inputs=[(2, 4, 6)]),
+    case(
+        *("TransformerEncoderLayer", 6, 3, 5, 0.0, "gelu"),
+        norm_first=True,
+        bias=False,
+        inputs=[(2, 4, 6)],
+        call={"src_key_padding_mask": HIDDEN_KEYS},
+    ),
+]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(("name", "arguments", "options", "shapes", "call"), NEWER)
+def test_layer_compiles_with_no_fallback(name, arguments, options, shapes, call, backend):
+    def program(compile):
+        layer = getattr(nn, name)(*arguments, **options).astype(np.float64)
+        x = leaf(np.random.default_rng(0).normal(size=shapes[0]))
+        step = compile(lambda: np.sin(layer(x, **call)).sum(), optim.SGD([x, *layer.parameters()]))
+        return [step(), step()], x.numpy(), *layer.state_dict().values()
+
+    step = assert_compiled_equals_eager(program, backend)
+    assert (step.fallback, list(step.left_to_numpy)) == (None, [])
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_lengths_are_pytorchs_packed_sequences(name):
+    import torch
+    from torch.nn.utils import rnn
+
+    options, lengths = {"batch_first": True, "bidirectional": True}, [2, 5, 1]
+    theirs = getattr(torch.nn, name)(3, 4, 2, **options).double()
+    ours = getattr(nn, name)(3, 4, 2, **options, dtype=float)
+    ours.load_torch_state(theirs.state_dict())
+    x = np.random.default_rng(0).normal(size=(3, 5, 3))
+    packed, final = theirs(rnn.pack_padded_sequence(torch.tensor(x), lengths, True, False))
+    expected = flattened((rnn.pad_packed_sequence(packed, True)[0], final))
+    x[0, 2:] = np.nan
+    results = flattened(ours(x, lengths=lengths))
+    for each in expected, results:
+        sum((y * y).sum() for y in each).backward()
+    for result, wanted in zip(results, expected, strict=True):
+        assert_allclose(result.numpy(), wanted.detach(), atol=1e-12)
+    for path, p in theirs.named_parameters():
+        assert_allclose(getattr(ours, path).grad.T, p.grad, atol=1e-12)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none", "batchmean"])
+@pytest.mark.filterwarnings("ignore:reduction")
+def test_nll_loss_and_kl_div_equal_pytorchs(reduction):
+    import torch
+
+    log_p, shares = np.log(np.random.default_rng(0).dirichlet([1, 1, 1], (2, 4)))
+    calls = [("kl_div", np.exp(shares) * [1, 0, 1], {}), ("kl_div", shares, {"log_target": True})]
+    if reduction != "batchmean":
+        options = {"weight": np.array([1.0, 2, 3]), "ignore_index": 1}
+        calls += [("nll_loss", np.array([2, 1, 0, 2]), each) for each in ({}, options)]
+    for name, target, options in calls:
+        ours, theirs = leaf(log_p), torch.tensor(log_p, requires_grad=True)
+        result = getattr(nn, name)(ours, target, reduction, **options)
+        options = {key: torch.tensor(x) if np.ndim(x) else x for key, x in options.items()}
+        loss = getattr(torch.nn.functional, name)
+        expected = loss(theirs, torch.tensor(target), reduction=reduction, **options)
+        for each in result, expected:
+            each.sum().backward()
+        assert_allclose(result.numpy(), expected.detach())
+        assert_allclose(ours.grad, theirs.grad)
+
+
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(
     ("name", "arguments", "options", "shapes", "call"),
     [
+        *NEWER,
         case("Linear", 3, 4, inputs=[(2, 5, 3)]),
         case("Conv1d", 2, 3, 3, 2, 2, 2, inputs=[(2, 2, 9)]),
         case("Conv1d", 2, 3, 4, padding="same", bias=False, inputs=[(2, 9)]),
@@ -86,10 +178,9 @@ def test_layer_equals_pytorchs(name, arguments, options, shapes, call):
     options = options | ({"batch_first": True} if name in SEQUENCE_LAYERS else {})
     ours = getattr(nn, name)(*arguments, **options).astype(np.float64)
     theirs = getattr(torch.nn, name)(*arguments, **options).double()
-    for parameter in ours.parameters():
-        parameter.data = random.normal(0, 0.5, parameter.shape)
-    state = in_torch_layout(name, ours.state_dict())
-    theirs.load_state_dict({path: torch.tensor(array) for path, array in state.items()})
+    for parameter in theirs.parameters():
+        parameter.data = torch.tensor(random.normal(0, 0.5, tuple(parameter.shape)))
+    ours.load_torch_state(theirs.state_dict())
 
     def run(layer, tensor, arrays):
         inputs = [tensor(array, requires_grad=True) for array in arrays]

@@ -315,7 +315,6 @@ def test_a_faulty_update_is_explained(update, error, message):
         (lambda: leaf([1, 2]), TypeError, "list of tensors"),
         (lambda: {leaf(1)}, TypeError, "not a set"),
         (lambda: [np.ones(2)], TypeError, "requires_grad=True"),
-        (lambda: [{"params": [leaf(1)]}], TypeError, "one optimiser for each group"),
         (lambda: [leaf(1) * 2], ValueError, "result of multiply"),
         (lambda: [leaf(np.float16(1))], TypeError, "float32"),
     ],

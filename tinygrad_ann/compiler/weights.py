@@ -70,5 +70,6 @@ class Weights:
         settings, kind = self.optimizer.__dict__, self.optimizer.__class__
         code = kind.step, kind.update, kind.constants, len(settings)
         if code != self._code:  # something has been patched
-            self._code, self._is_pure = code, is_pure(self._referent())
+            self._code = code
+            self._is_pure = is_pure(self._referent()) and len(self.optimizer.param_groups) == 1
         return (kind, *[bool(settings[name]) for name in self._settings]) if self._is_pure else ()

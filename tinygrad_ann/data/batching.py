@@ -1,11 +1,14 @@
 """Cut a data set into mini-batches."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tinygrad_ann.data.tables import table_as_array
+from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.random import generator
 from tinygrad_ann.nn.arguments import count
 
@@ -27,12 +30,12 @@ def batches(
             arrays, batch_size = arrays[:-1], int(last)
     batch_size = count("batch_size", batch_size)
 
-    columns = [np.asarray(array) for array in arrays]
+    columns = list(map(_with_rows, arrays))
     if not columns or any(column.ndim == 0 for column in columns):
         raise ValueError(
             "batches needs arrays with one row per sample: batches(x, y, batch_size=64)"
         )
-    lengths = [len(column) for column in columns]
+    lengths = [column.shape[0] for column in columns]
     if len(set(lengths)) > 1:
         raise ValueError(
             f"the arrays have different lengths, {lengths}: each needs one row per sample"
@@ -42,9 +45,21 @@ def batches(
     return zip(*(_gather(column, order, batch_size) for column in columns))
 
 
-def _gather(array: NDArray[Any], order: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
+def _with_rows(data: Any) -> Any:
+    """An array or a sparse matrix. Numbers in a table get one type, and text stays as it is."""
+    if hasattr(data, "tocsr"):
+        return data.tocsr()
+    if hasattr(data, "iloc"):
+        with suppress(ValueError):
+            return table_as_array(data)
+    return data if np.ma.isMaskedArray(data) else np.asarray(value_of(data))
+
+
+def _gather(array: Any, order: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
     # take() beats indexing, but would copy the whole of a strided array for every batch.
-    packed = array.flags.c_contiguous and array.flags.aligned
+    sparse = hasattr(array, "toarray")
+    packed = not sparse and array.flags.c_contiguous and array.flags.aligned
     for start in range(0, len(order), size):
         rows = order[start : start + size]
-        yield array.take(rows, 0) if packed else array[rows]
+        batch = array.take(rows, 0) if packed else array[rows]
+        yield batch.toarray() if sparse else batch

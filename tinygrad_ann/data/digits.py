@@ -26,7 +26,8 @@ def mnist(folder: str | os.PathLike[str] | None = None) -> tuple[Split, Split]:
     (Creative Commons Attribution-Share Alike 3.0).
 
     `folder` names another set with the same four IDX files, such as Fashion-MNIST. They may be
-    gzipped or not, and may lie up to two folders down, as in `MNIST/raw/`.
+    gzipped or not, or each be unpacked into a folder of its name. They may lie up to two folders
+    down, as in `MNIST/raw/`.
     """
     from pathlib import Path
 
@@ -47,10 +48,14 @@ def _locate_set(root: Path) -> tuple[Path, str]:
         raise FileNotFoundError(f"{root} is not a folder: pass the one that holds the IDX files")
     for depth in ("", "*/", "*/*/"):
         found = {
-            (path.parent, match[1])
-            for path in root.glob(f"{depth}*train-images*")
-            if (match := re.fullmatch(f"([^.]*){_name_pattern('train', 'images')}", path.name))
-            and path.is_file()
+            (path.parent, match[1].lower())
+            for path in root.glob(f"{depth}*")
+            if (
+                match := re.fullmatch(
+                    f"([^.]*){_name_pattern('train', 'images')}", path.name, re.IGNORECASE
+                )
+            )
+            and _file_at(path)
         }
         if len(found) > 1:
             places = ", ".join(sorted(str(parent / prefix) for parent, prefix in found))
@@ -58,6 +63,12 @@ def _locate_set(root: Path) -> tuple[Path, str]:
         if found:
             return found.pop()
     raise FileNotFoundError(f"no train-images-idx3-ubyte file, gzipped or not, in {root}")
+
+
+def _file_at(path: Path) -> Path | None:
+    """`path`, or the one file in it if it is a folder, as unpacking often leaves it."""
+    files = [each for each in path.glob("[!.]*") if each.is_file()] if path.is_dir() else [path]
+    return files[0] if len(files) == 1 and files[0].is_file() else None
 
 
 def _name_pattern(split: str, kind: str) -> str:
@@ -68,11 +79,11 @@ def _name_pattern(split: str, kind: str) -> str:
 def _locate_file(location: tuple[Path, str], split: str, kind: str) -> Path:
     folder, prefix = location
     for path in sorted(folder.iterdir()):
-        if (
-            re.fullmatch(re.escape(prefix) + _name_pattern(split, kind), path.name)
-            and path.is_file()
-        ):
-            return path
+        is_named = re.fullmatch(
+            re.escape(prefix) + _name_pattern(split, kind), path.name, re.IGNORECASE
+        )
+        if is_named and (file := _file_at(path)):
+            return file
     raise FileNotFoundError(f"no {prefix}{split}-{kind} IDX file in {folder}: a set has four files")
 
 

@@ -38,7 +38,8 @@ def cannot_start_from(root: Tensor) -> Exception:
     if not root.requires_grad:
         return RuntimeError(
             "This tensor has no graph to go back through: it was computed under no_grad, or "
-            "from tensors that were not made with requires_grad=True."
+            "from tensors that were not made with requires_grad=True, or only through "
+            "operations that have no gradient, such as argmax and comparisons."
         )
     return ValueError(
         f"backward() needs a single number, not shape {root.shape}. Reduce it first, as in "

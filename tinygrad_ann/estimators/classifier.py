@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -33,7 +34,7 @@ class MLPClassifier(ClassifierMixin, MLPEstimator):  # type: ignore[misc]
     _METRIC = staticmethod(metrics.accuracy_score)
 
     @metaestimators.available_if(takes_batches)  # type: ignore[untyped-decorator]
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch on these rows. The first call needs all the `classes`."""
         if not hasattr(self, "model_") and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -99,7 +100,18 @@ class MLPClassifier(ClassifierMixin, MLPEstimator):  # type: ignore[misc]
         return super()._weights(y, by_class if weights is None else by_class * weights)
 
     def _split(self, y: Array, strata: Any = None) -> Any:
-        return super()._split(y, None if self._multilabel else y)
+        # Keeping the classes' shares takes a row of each on both sides.
+        counts, held = (
+            np.unique(y, return_counts=True)[1],
+            math.ceil(self.validation_fraction * len(y)),
+        )
+        can_stratify = counts.min() > 1 and len(counts) <= min(held, len(y) - held)
+        return super()._split(y, y if can_stratify and not self._multilabel else None)
+
+    @property
+    def out_activation_(self) -> str:
+        """What turns the outputs of `model_` into probabilities."""
+        return "logistic" if self._multilabel or self.n_outputs_ == 1 else "softmax"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

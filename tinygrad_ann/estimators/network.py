@@ -44,7 +44,7 @@ class _Plateau:
     """Counts the epochs in a row that have not lowered the loss by `tol`."""
 
     tol: float
-    patience: int
+    patience: float
     best: float = math.inf
     waited: int = 0
 
@@ -84,7 +84,7 @@ class MLPEstimator(BaseEstimator):  # type: ignore[misc]
     beta_1: float = 0.9
     beta_2: float = 0.999
     epsilon: float = 1e-8
-    n_iter_no_change: int = 10
+    n_iter_no_change: float = 10
     max_fun: int = 15000
     compile: Any = None
 
@@ -194,8 +194,9 @@ class MLPEstimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"loss must be a function or in {self._LOSSES}, not {self.loss!r}.")
         for name in ("alpha", "tol", "power_t", "learning_rate_init"):
             utils.check_scalar(getattr(self, name), name, Real, min_val=0)
-        for name in ("max_iter", "n_iter_no_change"):
-            utils.check_scalar(getattr(self, name), name, Integral, min_val=1)
+        utils.check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
+        if self.n_iter_no_change != math.inf:
+            utils.check_scalar(self.n_iter_no_change, "n_iter_no_change", Integral, min_val=1)
         for size in np.ravel(self.hidden_layer_sizes):
             utils.check_scalar(size, "Each of hidden_layer_sizes", Integral, min_val=1)
         utils.check_scalar(

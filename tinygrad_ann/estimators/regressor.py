@@ -57,6 +57,11 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
         """Train for one epoch on these rows."""
         return self._partial_fit(X, y, sample_weight)
 
+    @property
+    def out_activation_(self) -> str:
+        """What turns the outputs of `model_` into predictions."""
+        return "exp" if self.model_ and self.loss == "poisson" else "identity"
+
     def _learn_targets(self, y: Array, classes: None) -> int:
         return math.prod(y.shape[1:])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -72,9 +73,34 @@ class Sliding(Module):
         return ops.reshape(y, y.shape[2 - len(leading) : 2] + y.shape[-self.axes :])
 
 
+def checked_groups(groups: int, in_channels: int, out_channels: int) -> int:
+    """`groups`, if it divides both numbers of channels."""
+    groups = count("groups", groups)
+    if in_channels % groups or out_channels % groups:
+        raise ValueError(f"groups={groups} must divide both {in_channels} and {out_channels}.")
+    return groups
+
+
+def _grouped(x: Operand, kernel: Operand, groups: int, down: Window, across: Window) -> Operand:
+    """For each group, a product of its kernels and its channels' patches."""
+    batch, _, height, width = x.shape
+    for axis, window in (2, down), (3, across):
+        margins = [
+            (*x.shape[:axis], n, *x.shape[axis + 1 :]) for n in (window.before, window.after)
+        ]
+        parts = np.zeros(margins[0], x.dtype), x, np.zeros(margins[1], x.dtype)
+        x = ops.concatenate([part for part in parts if part.shape[axis]], axis)
+    taps = [x[:, :, i, j] for i in down.taps(height) for j in across.taps(width)]
+    pixels, flat = taps[0].shape[2:], kernel.reshape(groups, len(kernel) // groups, -1)
+    patches = ops.stack(taps, 2).reshape(batch, groups, flat.shape[2], math.prod(pixels))
+    return (flat @ patches).reshape(batch, len(kernel), *pixels)
+
+
 @pure
 class Conv(Sliding):
     """A convolution along any number of `axes`."""
+
+    groups = 1
 
     def __init__(
         self,
@@ -84,14 +110,16 @@ class Conv(Sliding):
         stride: Size = 1,
         padding: Size | str = 0,
         dilation: Size = 1,
-        *,
+        groups: int = 1,
         bias: bool = True,
+        *,
         dtype: Any = None,
     ) -> None:
         super().__init__(kernel_size, stride, padding, dilation)
         self.in_channels = count("in_channels", in_channels)
         self.out_channels = count("out_channels", out_channels)
-        shape = (out_channels, in_channels, *self.kernel_size)
+        self.groups = checked_groups(groups, in_channels, out_channels)
+        shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
         fan_in = math.prod(shape[1:])
         self.weight = init.parameter(init.uniform(shape, fan_in), "K", dtype)
         self.bias = init.parameter(init.uniform(shape[:1], fan_in), "b", dtype) if bias else None
@@ -100,6 +128,9 @@ class Conv(Sliding):
         x = in_dtype(x, self.weight.dtype)
         self._check(x, self.in_channels)
         kernel = self.weight if self.axes == 2 else self.weight[:, :, np.newaxis]
+        if self.groups > 1:
+            y = self._slide(partial(_grouped, groups=self.groups), x, kernel)
+            return y if self.bias is None else y + self.bias.reshape(-1, *[1] * self.axes)
         if self.bias is None:
             return self._slide(conv, x, kernel)
         return self._slide(conv_with_bias, x, kernel, self.bias)
@@ -120,6 +151,7 @@ class Conv2d(Conv):
     """Slides `out_channels` kernels over images. `weight` has shape (out, in, height, width).
 
     Each size is one number or (vertical, horizontal). `padding` may be "same", to keep the size.
+    `groups` cuts the channels into that many sets, and each kernel sees only its own.
     """
 
     axes = 2

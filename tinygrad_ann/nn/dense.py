@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_ann import ops
 from tinygrad_ann.engine.access import still_holds
+from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.primitive import is_tensor
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.tensor import Tensor
@@ -18,7 +19,7 @@ from tinygrad_ann.engine.values import PYTHON_NUMBERS, Array, Operand
 from tinygrad_ann.nn import init
 from tinygrad_ann.nn.activations import Activation, LogSoftmax, Softmax, is_rectifier, resolve
 from tinygrad_ann.nn.arguments import as_operand, count, in_dtype
-from tinygrad_ann.nn.module import Module
+from tinygrad_ann.nn.module import Module, Parameter
 from tinygrad_ann.nn.sequential import Sequential
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -82,6 +83,19 @@ class Dense(Module):
 
     weight: Tensor
     bias: Tensor | None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if name == "weight" and isinstance(old, Parameter) and isinstance(value, Tensor):
+            is_reversed = value.shape != old.shape and value.shape == old.shape[::-1]
+            # Outside any forward pass, a transpose would be computed once, and then go stale.
+            if is_reversed or (value.op and value.op.rearranges and MODE.get()[1] is None):
+                raise ValueError(
+                    f"That cannot tie the weight of {self.constructor_call()}, which is a "
+                    f"Parameter of shape (in, out) = {old.shape}. To tie it to an embedding, drop "
+                    "this layer and write `x @ self.embedding.weight.T` in forward."
+                )
+        super().__setattr__(name, value)
 
     def weighted_sums(self, x: Operand) -> Operand:
         """`x @ weight + bias`."""

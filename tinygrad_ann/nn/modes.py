@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.random import generator
-from tinygrad_ann.nn.module import Module, before_call
+from tinygrad_ann.nn.module import Module, intercepting
 
 # A Module, or any function of a batch.
 Model: TypeAlias = Callable[..., Any]
@@ -52,15 +52,16 @@ def evaluation_mode(model: Model) -> Iterator[None]:
     seen: dict[int, Module] = {}
     with ExitStack() as stack:
 
-        def switch_off(module: Module) -> None:
+        def switch_off(module: Module, run: Callable[[], Any] = lambda: None) -> Any:
             if id(module) not in seen:
                 seen.update((id(each), each) for each in modules_of(module))
                 stack.enter_context(_switched_off(module))
+            return run()
 
         if isinstance(owner := getattr(model, "__self__", model), Module):
             switch_off(owner)
         else:
-            stack.callback(before_call.reset, before_call.set(switch_off))
+            stack.enter_context(intercepting(switch_off))
         yield
 
 

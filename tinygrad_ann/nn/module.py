@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from os import PathLike
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 from weakref import ref
 
 import numpy as np
@@ -24,9 +26,33 @@ from tinygrad_ann.nn.members import members
 from tinygrad_ann.nn.pytorch_state import is_torch_tensor, torch_arrays
 from tinygrad_ann.nn.saved_state import loaded, require_fit
 
-PER_AXIS = ("kernel_size", "stride", "padding", "dilation")  # where (3, 3) is written as 3
-# While a plain function is evaluated, this finds the modules inside it: each is handed to it.
-before_call: ContextVar[Callable[[Module], None] | None] = ContextVar("before_call", default=None)
+PER_AXIS = (
+    "kernel_size",
+    "stride",
+    "padding",
+    "output_padding",
+    "dilation",
+)  # where (3, 3) is written as 3
+# Given a module that is being called and a function that runs it, it returns the output.
+Interceptor: TypeAlias = Callable[["Module", Callable[[], Any]], Any]
+_interceptors: ContextVar[tuple[Interceptor, ...]] = ContextVar("interceptors", default=())
+
+
+@contextmanager
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    """Send each call of a module through `interceptor`, in this thread, for a `with` block."""
+    token = _interceptors.set((*_interceptors.get(), interceptor))
+    try:
+        yield
+    finally:
+        _interceptors.reset(token)
+
+
+class LeftOut(NamedTuple):
+    """What `load_state_dict(strict=False)` did not set, and what it did not use."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class Parameter(Tensor):
@@ -73,14 +99,15 @@ class Module:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """Run `forward`, noting in each new node that this module made it."""
-        if (prepare := before_call.get()) is not None:
-            prepare(self)
         if self.fitted_columns and inputs:
             require_known_columns(self, x=inputs[0])
         recording, scope, tracer = MODE.get()
         token = MODE.set((recording, (ref(self), type(self).__name__, scope), tracer))
         try:
-            return self.forward(*inputs, **options)
+            run = self.forward
+            for interceptor in _interceptors.get():
+                run, inputs, options = interceptor, (self, partial(run, *inputs, **options)), {}
+            return run(*inputs, **options)
         except InputError as error:
             for path, module in self.named_modules()[1:]:
                 if id(module) == error.culprit:  # the outermost module has the last word
@@ -154,8 +181,6 @@ class Module:
             path: x for path, x in self.named_members() if _is_parameter(x) or isinstance(x, Buffer)
         }
 
-    _state, _heading, _members = state_tensors, constructor_call, named_members
-
     def zero_grad(self) -> None:
         """Forget the parameters' gradients."""
         for parameter in self.parameters():
@@ -177,8 +202,11 @@ class Module:
         plain = constants.constants_among(members(self, Module), tensors)
         return {path: tensor.numpy() for path, tensor in tensors.items()} | constants.saved(plain)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Undo `state_dict`. If anything does not fit, nothing changes."""
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LeftOut:
+        """Undo `state_dict`. If anything does not fit, nothing changes.
+
+        Unless `strict`, names that only one side has are left out, and returned.
+        """
         if any(map(is_torch_tensor, state.values())):
             raise TypeError(
                 "These are PyTorch's tensors, and it lays dense weights out the other way round. "
@@ -193,6 +221,11 @@ class Module:
                 weights[path] = array
             else:
                 setters.append(constants.setter(key, array, plain.get(path), modules))
+        missing = [path for path in tensors if path not in weights]
+        left_out = LeftOut(missing, [path for path in weights if path not in tensors])
+        if not strict:
+            tensors = {path: tensor for path, tensor in tensors.items() if path in weights}
+            weights = {path: weights[path] for path in tensors}
         require_fit(self, weights, {path: value_of(tensor) for path, tensor in tensors.items()})
         for path, tensor in tensors.items():
             tensor.data = weights[path]
@@ -200,8 +233,11 @@ class Module:
                 loaded[id(value_of(tensor))] = value_of(tensor)
         for set_constant in setters:
             set_constant()
+        return left_out
 
-    def load_torch_state(self, state: Mapping[str, Any] | str | PathLike[str]) -> None:
+    def load_torch_state(
+        self, state: Mapping[str, Any] | str | PathLike[str], strict: bool = True
+    ) -> LeftOut:
         """Take the weights of the same PyTorch model, from a state dict or a safetensors file."""
         arrays = torch_arrays(state)
         for path, module in self.named_modules():  # outer ones first, as they may rename
@@ -209,7 +245,7 @@ class Module:
             keys = [key for key in arrays if key.startswith(prefix)]
             own = module.from_torch({key.removeprefix(prefix): arrays.pop(key) for key in keys})
             arrays |= {prefix + key: array for key, array in own.items()}
-        self.load_state_dict(arrays)
+        return self.load_state_dict(arrays, strict)
 
     def from_torch(self, state: dict[str, Array]) -> dict[str, Array]:
         """This module's part of a PyTorch state, with its own entries named and shaped as here."""

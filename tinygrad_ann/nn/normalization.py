@@ -71,7 +71,7 @@ class BatchNorm(Module):
         mean = fused.average(x, axes=axes)
         variance = fused.variance_about(x, mean, axes=axes)
         if self.track_running_stats:
-            seen = self.num_batches_tracked + 1
+            seen = self.num_batches_tracked.detach() + 1
             self.num_batches_tracked.data = seen
             momentum = 1 / seen if self.momentum is None else self.momentum
             for running, latest, factor in [
@@ -113,8 +113,7 @@ class LayerNorm(Module):
         *,
         dtype: Any = None,
     ) -> None:
-        sizes = np.atleast_1d(normalized_shape).tolist()
-        self.normalized_shape = shape = tuple(count("normalized_shape", size) for size in sizes)
+        self.normalized_shape = shape = _checked_shape(normalized_shape)
         self.eps = fraction("eps", eps)
         self.elementwise_affine = elementwise_affine
         self.weight = self.bias = None
@@ -127,12 +126,83 @@ class LayerNorm(Module):
         shape = self.normalized_shape
         if x.shape[-len(shape) :] != shape:
             raise self._expected(f"shape (…, {', '.join(map(str, shape))})", x.shape)
-        rows = x.reshape(-1, math.prod(shape))
-        mean = fused.average(rows, axes=(1,))
-        variance = fused.variance_about(rows, mean, axes=(1,))
-        y = fused.standardize(rows, mean, variance, axes=(1,), eps=self.eps).reshape(x.shape)
+        y = _by_rows(x, math.prod(shape), self.eps)
         if self.weight is None:
             return y
         return (
             y * self.weight if self.bias is None else fused.scale_shift(y, self.weight, self.bias)
         )
+
+
+@pure
+class GroupNorm(Module):
+    """As `LayerNorm`, over each of `num_groups` sets of channels, with all their pixels.
+
+    The input is (batch, channels, …), and each channel has its own weight and bias.
+    """
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        self.num_groups = count("num_groups", num_groups)
+        self.num_channels = count("num_channels", num_channels)
+        if num_channels % num_groups:
+            raise ValueError(f"num_groups={num_groups} must divide num_channels={num_channels}.")
+        self.eps, self.affine = fraction("eps", eps), affine
+        self.weight = init.parameter(np.ones(self.num_channels), "γ", dtype) if affine else None
+        self.bias = init.parameter(np.zeros(self.num_channels), "β", dtype) if affine else None
+
+    def forward(self, x: Operand) -> Operand:
+        x = as_floats(x) if self.weight is None else in_dtype(x, self.weight.dtype)
+        if x.shape[1:2] != (self.num_channels,):
+            raise self._expected(f"shape (batch, {self.num_channels}, …)", x.shape)
+        y = _by_rows(x, math.prod(x.shape[1:]) // self.num_groups, self.eps)
+        if self.weight is None or self.bias is None:
+            return y
+        along_channels = (-1, *[1] * (x.ndim - 2))
+        return fused.scale_shift(y, *(p.reshape(along_channels) for p in (self.weight, self.bias)))
+
+
+@pure
+class RMSNorm(Module):
+    """x / √(mean(x²) + eps) · weight, over the last axes. `eps` defaults to that of the dtype."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        self.normalized_shape = shape = _checked_shape(normalized_shape)
+        self.eps = None if eps is None else fraction("eps", eps)
+        self.elementwise_affine = elementwise_affine
+        self.weight = init.parameter(np.ones(shape), "γ", dtype) if elementwise_affine else None
+
+    def forward(self, x: Operand) -> Operand:
+        x = as_floats(x) if self.weight is None else in_dtype(x, self.weight.dtype)
+        shape = self.normalized_shape
+        if x.shape[-len(shape) :] != shape:
+            raise self._expected(f"shape (…, {', '.join(map(str, shape))})", x.shape)
+        eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
+        y = x * ((x * x).mean(tuple(range(-len(shape), 0)), keepdims=True) + eps) ** -0.5
+        return y if self.weight is None else y * self.weight
+
+
+def _checked_shape(sizes: Any) -> tuple[int, ...]:
+    return tuple(count("normalized_shape", size) for size in np.atleast_1d(sizes).tolist())
+
+
+def _by_rows(x: Operand, length: int, eps: float) -> Operand:
+    """`x` with each run of `length` elements brought to mean 0 and variance 1."""
+    rows = x.reshape(-1, length)
+    mean = fused.average(rows, axes=(1,))
+    variance = fused.variance_about(rows, mean, axes=(1,))
+    return fused.standardize(rows, mean, variance, axes=(1,), eps=eps).reshape(x.shape)

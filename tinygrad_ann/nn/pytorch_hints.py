@@ -4,7 +4,8 @@ from typing import NoReturn
 
 _LOSSES = {
     "CrossEntropyLoss": "cross_entropy",
-    "NLLLoss": "cross_entropy",
+    "NLLLoss": "nll_loss",
+    "KLDivLoss": "kl_div",
     "MSELoss": "mse_loss",
     "L1Loss": "l1_loss",
     "HuberLoss": "huber_loss",

@@ -13,9 +13,10 @@ from tinygrad_ann.engine.composite import Composite
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Array, Operand, Shape
 from tinygrad_ann.nn import init
-from tinygrad_ann.nn.arguments import count, fraction, in_dtype, only_batch_first
+from tinygrad_ann.nn.arguments import as_operand, count, fraction, in_dtype, only_batch_first
 from tinygrad_ann.nn.dropout import drop
 from tinygrad_ann.nn.module import Module
+from tinygrad_ann.ops.fused import row_numbers
 from tinygrad_ann.ops.fused_lstm import lstm
 
 WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -132,11 +133,16 @@ class Recurrent(Module):
             for kind in WEIGHTS[: 4 if self.bias else 2]
         ]
 
-    def forward(self, x: Operand, hx: Operand = None) -> tuple[Operand, Operand]:
+    def forward(
+        self, x: Operand, hx: Operand = None, *, lengths: Operand = None
+    ) -> tuple[Operand, Operand]:
         """Return the last layer's h at every step, and the final state.
 
         A state, such as the first one, `hx`, has shape (num_layers · directions, batch,
         hidden_size), and is zero by default. An LSTM's is a pair, (h, c).
+
+        `lengths` says how many steps of each sequence are real. The rest is padding: it is not
+        read, the outputs there are 0, and the final state is that at the sequence's own end.
         """
         x = in_dtype(x, self._weights(0, "")[0].dtype)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or x.shape[-2] == 0:
@@ -145,10 +151,11 @@ class Recurrent(Module):
             )
         shape = (self.num_layers * len(self._directions), *x.shape[:-2], self.hidden_size)
         start = self._first_state(hx, shape, x.dtype)
+        ends = None if lengths is None else self._last_steps(lengths, x.shape)
         if x.ndim == 3:
-            output, final = self._stacked(x, start)
+            output, final = self._stacked(x, start, ends)
         else:  # a single sequence
-            output, final = self._stacked(x[None], [part[:, None] for part in start])
+            output, final = self._stacked(x[None], [part[:, None] for part in start], ends)
             output, final = output[0], [part[:, 0] for part in final]
         return output, tuple(final) if len(final) > 1 else final[0]
 
@@ -165,8 +172,29 @@ class Recurrent(Module):
                 raise self._expected(f"a first state {name} of shape {shape}", part.shape, fix)
         return state
 
-    def _stacked(self, x: Operand, start: list[Operand]) -> tuple[Operand, list[Operand]]:
-        finals: list[list[Operand]] = []
+    def _last_steps(self, lengths: Operand, shape: Shape) -> Operand:
+        lengths, wanted = as_operand(lengths), f"a length from 1 to {shape[-2]} for each sequence"
+        if lengths.shape != shape[:-2]:
+            raise self._expected(wanted, lengths.shape)
+        try:
+            return row_numbers(lengths.reshape(-1) - 1, rows=shape[-2])
+        except IndexError as error:
+            raise self._expected(wanted, error.args[0] + 1) from None
+
+    def _stacked(
+        self, x: Operand, start: list[Operand], ends: Operand
+    ) -> tuple[Operand, list[Operand]]:
+        samples, steps = np.arange(len(x)), np.arange(x.shape[1])
+
+        def unpadded(x: Operand) -> Operand:
+            return x if ends is None else ops.where((ends[:, None] >= steps)[..., None], x, 0)
+
+        def backwards(x: Operand) -> Operand:
+            if ends is None:
+                return x[:, ::-1]
+            return x[samples[:, None], ops.maximum(ends[:, None] - steps, 0)]
+
+        x, finals = unpadded(x), list[list[Operand]]()
         for layer in range(self.num_layers):
             if layer and self.training:
                 x = drop(x, self.dropout)
@@ -174,10 +202,14 @@ class Recurrent(Module):
             for reverse in self._directions:
                 state = ops.stack([part[len(finals)] for part in reversed(start)])
                 weights = self._weights(layer, reverse)
-                states = self._states(x[:, ::-1] if reverse else x, state, *weights)
-                outputs.append(states[:: -1 if reverse else 1, -1].swapaxes(0, 1))
-                finals.append([states[-1, i] for i in reversed(range(len(start)))])
-            x = ops.concatenate(outputs, axis=-1) if self.bidirectional else outputs[0]
+                states = self._states(backwards(x) if reverse else x, state, *weights)
+                h = states[:, -1].swapaxes(0, 1)
+                outputs.append(backwards(h) if reverse else h)
+                parts = reversed(range(len(start)))
+                finals.append(
+                    [states[-1, i] if ends is None else states[:, i][ends, samples] for i in parts]
+                )
+            x = unpadded(ops.concatenate(outputs, axis=-1) if self.bidirectional else outputs[0])
         return x, [ops.stack(parts) for parts in zip(*finals)]
 
 

@@ -3,7 +3,15 @@
 from tinygrad_ann.optim.clipping import clip_grad_norm_, clip_grad_value_
 from tinygrad_ann.optim.first_order import SGD, Adam, AdamW, RMSprop
 from tinygrad_ann.optim.lbfgs import LBFGS
-from tinygrad_ann.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR, Schedule, StepLR
+from tinygrad_ann.optim.lr_scheduler import (
+    CosineAnnealingLR,
+    LambdaLR,
+    LinearLR,
+    OneCycleLR,
+    Schedule,
+    SequentialLR,
+    StepLR,
+)
 from tinygrad_ann.optim.optimizer import Optimizer
 from tinygrad_ann.optim.settings import Setting
 
@@ -19,6 +27,9 @@ __all__ = [
     "StepLR",
     "CosineAnnealingLR",
     "OneCycleLR",
+    "LambdaLR",
+    "LinearLR",
+    "SequentialLR",
     "clip_grad_norm_",
     "clip_grad_value_",
 ]

@@ -77,12 +77,14 @@ class ParameterBlock:
         self._joined, self._parts = joined, parts
 
 
-def lay_out(params: Sequence[Tensor], n_states: int, together: bool) -> list[ParameterBlock]:
-    """Give each parameter a block of zeros: a shared one, if it is small and may be `together`."""
+def lay_out(
+    params: Sequence[Tensor], labels: Sequence[int], n_states: int, together: bool
+) -> list[ParameterBlock]:
+    """Give each parameter a block of zeros. Small ones with one label share, if `together`."""
     groups: list[list[int]] = []
     filling: dict[Any, tuple[list[int], int]] = {}  # for each kind, its open group and its size
     for i, p in enumerate(params):
-        kind = (p.dtype, p.ndim == 0) if together and p.size <= SMALL else i
+        kind = (labels[i], p.dtype, p.ndim == 0) if together and p.size <= SMALL else i
         group, size = filling.get(kind, ([], 0))
         if not group or size + p.size > CAPACITY:
             group, size = [], 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.optim.line_search import Trial, strong_wolfe
-from tinygrad_ann.optim.optimizer import Optimizer
+from tinygrad_ann.optim.optimizer import Optimizer, Parameters
 from tinygrad_ann.optim.settings import Count, Setting, Switch
 from tinygrad_ann.optim.versioned import StateDict
 
@@ -40,7 +40,7 @@ class LBFGS(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Parameters,
         lr: float = 1.0,
         max_iter: int = 20,
         max_eval: int | None = None,
@@ -50,6 +50,8 @@ class LBFGS(Optimizer):
         line_search_fn: Literal["strong_wolfe"] | None = "strong_wolfe",
     ) -> None:
         super().__init__(params, lr)
+        if len(self.param_groups) > 1:
+            raise ValueError("LBFGS moves all the parameters as one vector, so it has no groups.")
         if line_search_fn not in ("strong_wolfe", None):
             raise ValueError(f"line_search_fn is 'strong_wolfe' or None, not {line_search_fn!r}.")
         self.max_iter, self.history_size = max_iter, history_size
@@ -63,6 +65,11 @@ class LBFGS(Optimizer):
         self._last_move = self._last_gradient = np.zeros(self._edges[-1])
         self._history: list[tuple[Array, Array, float]] = []  # move, gradient change, their dot
         self._evaluations = 0
+
+    @property
+    def evaluations(self) -> int:
+        """About one for each iteration."""
+        return self.max_iter
 
     def descend(self, closure: Callable[[], Tensor], only_if_finite: bool = False) -> Tensor:
         """`step(closure)`, which never moves from a loss that is not finite."""

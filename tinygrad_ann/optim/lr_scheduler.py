@@ -1,20 +1,25 @@
 """Change the learning rate as training goes on.
 
 A schedule is a function from its step count to a rate. Each call of `.step()` counts one more
-step, and sets the optimiser's `.lr`.
+step, and sets the optimiser's `.lr`, or that of each of its groups.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping
-from typing import Any, Literal
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any, Literal, Self
 
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.nn.arguments import count
 from tinygrad_ann.optim.optimizer import Optimizer
 from tinygrad_ann.optim.settings import number
 from tinygrad_ann.optim.versioned import StateDict, Versioned
+
+_clock = itertools.count()
 
 
 @pure
@@ -25,12 +30,14 @@ class Schedule(Versioned):
     """
 
     per_batch = False
+    base_lr: float
+    group = 0  # the number of the parameter group whose `base_lr` this has
 
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"A schedule needs an optimiser, not a {type(optimizer).__name__}.")
-        self.optimizer = optimizer
-        self.base_lr = optimizer.lr
+        self.optimizer, self.born = optimizer, next(_clock)
+        self.base_lr, *self._other_base_lrs = [group["lr"] for group in optimizer.param_groups]
         self._go_to(0)
 
     def rate(self, step: int) -> float:
@@ -41,29 +48,50 @@ class Schedule(Versioned):
         """Move on to the next rate. Call it after the optimiser's step."""
         self._go_to(self.steps + 1)
 
+    def for_each_group(self) -> list[Self]:
+        """This schedule as it applies to each parameter group: with that group's `base_lr`."""
+        twins = [self]
+        for group, base_lr in enumerate(self._other_base_lrs, 1):
+            twins.append(copy(self))
+            twins[-1].group, twins[-1].base_lr = group, base_lr
+        return twins
+
     def _go_to(self, step: int) -> None:
-        self.optimizer.lr = self.rate(step)
+        for group, twin in zip(self.optimizer.param_groups, self.for_each_group()):
+            group["lr"] = twin.rate(step)
         self.steps = step
 
     def get_last_lr(self) -> list[float]:
-        """The current rate, in a list as PyTorch gives it."""
-        return [self.rate(self.steps)]
+        """The current rate of each parameter group."""
+        return [twin.rate(self.steps) for twin in self.for_each_group()]
 
     def state_dict(self) -> StateDict:
-        """How far the schedule has come, and the rate that it started from."""
-        return super().state_dict() | {"steps": self.steps, "base_lr": self.base_lr}
+        """How far the schedule has come, and the rates that it started from."""
+        others = {f"group{i}.base_lr": lr for i, lr in enumerate(self._other_base_lrs, 1)}
+        return super().state_dict() | {"steps": self.steps, "base_lr": self.base_lr} | others
+
+    def _base_lrs_in(self, state: Mapping[str, Any]) -> list[float]:
+        return [number(key, state[key]) for key in self.state_dict() if key.endswith("base_lr")]
 
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
         """Raise the error that `load_state_dict` would, if any, and change nothing."""
         arrays = self._read(state)
-        number("base_lr", arrays["base_lr"])
+        self._base_lrs_in(arrays)
         self.rate(count("steps", arrays["steps"], least=0))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict`. If anything does not fit, nothing changes."""
         self.check_state_dict(state)
-        self.base_lr = float(state["base_lr"])
+        self.base_lr, *self._other_base_lrs = self._base_lrs_in(state)
         self._go_to(int(state["steps"]))
+
+
+def _one_for_each_group(name: str, given: Any, optimizer: Optimizer) -> list[Any]:
+    groups = len(getattr(optimizer, "param_groups", [None]))
+    values = list(given) if isinstance(given, list | tuple) else [given] * groups
+    if len(values) != groups:
+        raise ValueError(f"{name} needs one item for each of {groups} groups, not {len(values)}.")
+    return values
 
 
 def _half_cosine(start: float, end: float, progress: float) -> float:
@@ -99,6 +127,90 @@ class CosineAnnealingLR(Schedule):
 
 
 @pure
+class LambdaLR(Schedule):
+    """Multiplies the starting rate by `lr_lambda(step)`, or by one such function for each group.
+
+    `fit` steps it after each epoch, or after each batch if `per_batch` is true.
+    """
+
+    def __init__(self, optimizer: Optimizer, lr_lambda: Any, *, per_batch: bool = False) -> None:
+        self.lr_lambdas = _one_for_each_group("lr_lambda", lr_lambda, optimizer)
+        if not all(map(callable, self.lr_lambdas)):
+            raise TypeError(f"lr_lambda must be a function of the step, not {lr_lambda!r}.")
+        self.per_batch = per_batch
+        super().__init__(optimizer)
+
+    def rate(self, step: int) -> float:
+        """base_lr · lr_lambda(step)."""
+        return self.base_lr * float(self.lr_lambdas[self.group](step))
+
+
+@pure
+class LinearLR(Schedule):
+    """A warm-up: the rate goes from `start_factor` to `end_factor` times its own, and stays there.
+
+    That takes `total_iters` steps: epochs in `fit`, or batches if `per_batch` is true.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        *,
+        per_batch: bool = False,
+    ) -> None:
+        self.start_factor = number("start_factor", start_factor, positive=True)
+        self.end_factor = number("end_factor", end_factor)
+        self.total_iters, self.per_batch = count("total_iters", total_iters), per_batch
+        super().__init__(optimizer)
+
+    def rate(self, step: int) -> float:
+        """base_lr times a factor on the line between the two."""
+        progress = min(step / self.total_iters, 1)
+        return self.base_lr * (self.start_factor * (1 - progress) + self.end_factor * progress)
+
+
+@pure
+class SequentialLR(Schedule):
+    """Follows one of `schedulers` after another. Each next one starts at its step in `milestones`.
+
+    `fit` steps it after each batch if `per_batch` is true, or if any of them asks for that.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[Schedule],
+        milestones: Sequence[int],
+        *,
+        per_batch: bool = False,
+    ) -> None:
+        self.schedulers = list(schedulers)
+        self.milestones = [count("Each milestone", step) for step in milestones]
+        if len(milestones) != len(schedulers) - 1 or self.milestones != sorted(self.milestones):
+            raise ValueError("SequentialLR needs rising milestones, one fewer than schedulers.")
+        if any(each.optimizer is not optimizer for each in schedulers):
+            raise ValueError("Build each of the schedulers from this optimiser.")
+        if any(getattr(each, "cycle_momentum", False) for each in schedulers):
+            raise ValueError("SequentialLR sets only the rate: pass cycle_momentum=False.")
+        self.per_batch = per_batch or any(each.per_batch for each in schedulers)
+        # Each of the others took the rate that the one built before it had set for its start.
+        first = min(schedulers, key=lambda each: each.born)
+        for group, twin in zip(optimizer.param_groups, first.for_each_group()):
+            group["lr"] = twin.base_lr
+        super().__init__(optimizer)
+
+    def rate(self, step: int) -> float:
+        """That of the schedule whose turn it is, counted from its milestone."""
+        turn = bisect_right(self.milestones, step)
+        current = copy(self.schedulers[turn])
+        current.group, current.base_lr = self.group, self.base_lr
+        return current.rate(step - [0, *self.milestones][turn])
+
+
+@pure
 class OneCycleLR(Schedule):
     """Raises the rate to `max_lr` and then lowers it almost to 0, with one step for each batch.
 
@@ -113,7 +225,7 @@ class OneCycleLR(Schedule):
     def __init__(
         self,
         optimizer: Optimizer,
-        max_lr: float,
+        max_lr: float | Sequence[float],
         total_steps: int | None = None,
         epochs: int | None = None,
         steps_per_epoch: int | None = None,
@@ -138,7 +250,9 @@ class OneCycleLR(Schedule):
                 f"cycle_momentum=False, but got a {type(optimizer).__name__}."
             )
         self.total_steps = count("total_steps", total_steps)
-        self.max_lr = number("max_lr", max_lr)
+        self._peaks = [
+            number("max_lr", x) for x in _one_for_each_group("max_lr", max_lr, optimizer)
+        ]
         self.pct_start = number("pct_start", pct_start, below=1)
         self.anneal_strategy = anneal_strategy
         self.cycle_momentum = cycle_momentum
@@ -147,6 +261,11 @@ class OneCycleLR(Schedule):
         self.div_factor = number("div_factor", div_factor, positive=True)
         self.final_div_factor = number("final_div_factor", final_div_factor, positive=True)
         super().__init__(optimizer)
+
+    @property
+    def max_lr(self) -> float:
+        """The highest rate. Each parameter group may be given its own."""
+        return self._peaks[self.group]
 
     def _cycle(self, step: int, first: float, middle: float, last: float) -> float:
         if step > self.total_steps:
@@ -176,8 +295,10 @@ class OneCycleLR(Schedule):
         super()._go_to(step)
         if self.cycle_momentum:
             momentum = self._cycle(step, self.max_momentum, self.base_momentum, self.max_momentum)
-            optimizer: Any = self.optimizer
-            if hasattr(optimizer, "betas"):
-                optimizer.betas = momentum, optimizer.betas[1]
-            else:
-                optimizer.momentum = momentum
+            for group in self.optimizer.param_groups:
+                if "betas" in group:
+                    group["betas"] = momentum, group["betas"][1]
+                elif "momentum" in group:
+                    group["momentum"] = momentum
+                else:  # a plain attribute, in an optimiser of the user's
+                    vars(self.optimizer)["momentum"] = momentum

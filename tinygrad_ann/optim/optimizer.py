@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from operator import is_
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -19,13 +19,16 @@ from tinygrad_ann.engine.values import Array, Value, fitted
 from tinygrad_ann.nn.arguments import count
 from tinygrad_ann.optim.blocks import LARGE, ParameterBlock, in_slices, lay_out
 from tinygrad_ann.optim.clipping import clip_factor
+from tinygrad_ann.optim.groups import ParameterGroup, group_settings, split_up
 from tinygrad_ann.optim.settings import (
+    BaseSetting,
     Limit,
     Setting,
-    checked_parameters,
     settings_of,
 )
 from tinygrad_ann.optim.versioned import StateDict, Versioned
+
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
 # State that decays is set to zero before it turns subnormal, which slows some processors greatly.
 FLUSH_EVERY = 64
@@ -49,6 +52,8 @@ class Optimizer(Versioned):
 
     A parameter that is frozen or has no gradient is skipped. With `max_grad_norm`, the update sees
     gradients whose joint norm is at most that; `.grad` itself stays as it is.
+
+    `params` may also be groups with their own settings: `[{"params": [...], "lr": 0.1}, ...]`.
     """
 
     state_names: tuple[str, ...] = ()
@@ -64,16 +69,37 @@ class Optimizer(Versioned):
         if "update" in vars(cls) and "pointwise" not in vars(cls):
             cls.pointwise = False  # the parent's promise was about the parent's formula
 
-    def __init__(
-        self, params: Iterable[Tensor], lr: float, max_grad_norm: float | None = None
-    ) -> None:
-        self.params = checked_parameters(type(self).__name__, params)
+    def __init__(self, params: Parameters, lr: float, max_grad_norm: float | None = None) -> None:
+        numbers, self.group_values = split_up(self, params)
+        self.params, self.group_numbers = list(numbers), list(numbers.values())
+        for name in group_settings(self).keys() & vars(self).keys():  # set before this was called
+            setattr(self, name, vars(self).pop(name))
         self.lr = lr
         self.max_grad_norm = max_grad_norm
         self.steps = [0] * len(self.params)  # how often each parameter has been updated
         # The start of the gradient that each of the last steps used, for `diagnose`.
         self.recent_gradients: deque[tuple[Tensor, Array]] = deque(maxlen=2)
         self._lay_out([()] * len(self.params))
+
+    @property
+    def evaluations(self) -> int:
+        """How often one step is expected to compute the loss."""
+        return 1
+
+    # Groups
+
+    @property
+    def param_groups(self) -> list[ParameterGroup]:
+        """For each group, a dict of its "params" and its settings, which may be assigned."""
+        return [ParameterGroup(self, number) for number in range(len(self.group_values))]
+
+    def group_of(self, position: int) -> Self:
+        """This optimiser, with the settings that now apply to the parameter at `position`."""
+        if not (number := self.group_numbers[position]):
+            return self
+        twin = object.__new__(type(self))
+        twin.__dict__ = vars(self) | self.group_values[number]
+        return twin
 
     # The formula
 
@@ -121,11 +147,12 @@ class Optimizer(Versioned):
 
         for run, (w, g) in zip(runs, pairs):
             step = self.steps[run.positions[0]] + 1
+            group = self.group_of(run.positions[0])
             # Slicing costs a copy, which only a formula with many passes wins back.
             if w.nbytes > LARGE and self.pointwise and len(run.state) > 1:
-                run.assign(in_slices(partial(self._updated, step), w, g, run.state))
+                run.assign(in_slices(partial(self._updated, group, step), w, g, run.state))
             else:
-                run.assign(self._updated(step, w, g, run.state))
+                run.assign(self._updated(group, step, w, g, run.state))
             for i in run.positions:
                 self.steps[i] = step
         return loss
@@ -139,13 +166,13 @@ class Optimizer(Versioned):
             self._lags = lags
         return self._runs
 
-    def _updated(self, step: int, w: Value, g: Value, state: Sequence[Array]) -> Value:
+    def _updated(self, group: Self, step: int, w: Value, g: Value, state: Sequence[Array]) -> Value:
         """Apply the formula: return the new weight, and leave the new state in `state`."""
-        constants, (plain, quick) = self.constants(step, self.lr), self.quick_update
+        constants, (plain, quick) = group.constants(step, group.lr), self.quick_update
         if type(self).update is plain and "update" not in vars(self) and w.ndim:
-            new = quick(self, w, g, *state, *constants)[0]
+            new = quick(group, w, g, *state, *constants)[0]
         else:
-            new = self._checked(self.update(w, g, *state, *constants), w, state)
+            new = self._checked(group.update(w, g, *state, *constants), w, state)
         return flush(new, state) if step % FLUSH_EVERY == 0 else new
 
     def _checked(self, result: Any, w: Value, state: Sequence[Array]) -> Value:
@@ -192,7 +219,9 @@ class Optimizer(Versioned):
                 "Train in float32, with model.astype(np.float32), and convert afterwards."
             )
         self._dtypes = [p.dtype for p in self.params]
-        self._blocks = lay_out(self.params, len(self.state_names), self.pointwise)
+        self._blocks = lay_out(
+            self.params, self.group_numbers, len(self.state_names), self.pointwise
+        )
         self._runs, self._lags = [], []
         each = range(1, len(self.params) + 1)  # a label of its own for every parameter
         views = {run.positions[0]: run.state for block in self._blocks for run in block.runs(each)}
@@ -212,11 +241,19 @@ class Optimizer(Versioned):
             for name, array in zip(self.state_names, arrays)
         }
 
+    def _saved_settings(self) -> Iterator[tuple[str, int, BaseSetting[Any]]]:
+        """Each setting of each group: its key in a state, the group's number, and its kind."""
+        for number in range(len(self.group_values)):
+            for name, kind in (group_settings if number else settings_of)(self).items():
+                yield f"group{number}.{name}" if number else name, number, kind
+
     def state_dict(self) -> StateDict:
         """A copy of the hyperparameters, step counts and state, as a flat dict."""
+        values = [vars(self), *self.group_values[1:]]
         return {
             **super().state_dict(),
-            **{name: kind.saved(getattr(self, name)) for name, kind in settings_of(self).items()},
+            **{key: kind.saved(values[i][kind.name]) for key, i, kind in self._saved_settings()},
+            **({"groups": np.array(self.group_numbers, np.int64)} if values[1:] else {}),
             "steps": np.array(self.steps, np.int64),
             **{key: array.copy() for key, array in self._named_state().items()},
         }
@@ -224,8 +261,10 @@ class Optimizer(Versioned):
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
         """Raise the error that `load_state_dict` would, if any, and change nothing."""
         arrays = self._read(state)
-        for name, kind in settings_of(self).items():
-            kind.checked(arrays[name].tolist())
+        for key, _, kind in self._saved_settings():
+            kind.checked(arrays[key].tolist())
+        if "groups" in arrays and arrays["groups"].tolist() != self.group_numbers:
+            raise ValueError("This state has the parameters in other groups.")
         for steps in arrays["steps"].tolist():
             count("A step count", steps, least=0)
 
@@ -233,8 +272,11 @@ class Optimizer(Versioned):
         """Carry on from a `state_dict`. If anything does not fit, nothing changes."""
         self.check_state_dict(state)
         state = self._read(state)
-        for name in settings_of(self):
-            setattr(self, name, state[name].tolist())
+        for key, number, kind in self._saved_settings():
+            if kind.joint:
+                setattr(self, key, state[key].tolist())
+            else:
+                self.param_groups[number][kind.name] = state[key].tolist()
         self.steps[:] = map(int, state["steps"])
         for key, array in self._named_state().items():
             array[...] = state[key]

@@ -31,7 +31,9 @@ def number(name: str, value: Any, below: float = math.inf, positive: bool = Fals
     return float(value)
 
 
-def checked_parameters(user: str, params: Iterable[Tensor]) -> list[Tensor]:
+def checked_parameters(
+    user: str, params: Iterable[Tensor], may_be_empty: bool = False
+) -> list[Tensor]:
     """The parameters as a list, each once."""
     if isinstance(params, (Tensor, Mapping, set, frozenset)) or not isinstance(params, Iterable):
         raise TypeError(
@@ -39,11 +41,9 @@ def checked_parameters(user: str, params: Iterable[Tensor]) -> list[Tensor]:
             "pass model.parameters(), or [w, b]."
         )
     listed = list(params)
-    if not listed:
+    if not (listed or may_be_empty):
         raise ValueError(f"{user} got no parameters: pass model.parameters(), or [w, b].")
     for i, p in enumerate(listed):
-        if isinstance(p, Mapping):
-            raise TypeError("There are no parameter groups: make one optimiser for each group.")
         if not isinstance(p, Tensor):
             raise TypeError(
                 f"{user} needs tensors, but item {i} is a {type(p).__name__}: "
@@ -58,13 +58,28 @@ def checked_parameters(user: str, params: Iterable[Tensor]) -> list[Tensor]:
 
 
 class BaseSetting(Generic[T]):
-    """An attribute that passes through `checked` when it is set. Reading it costs nothing."""
+    """An attribute that passes through `checked` when it is set. Reading it costs nothing.
+
+    Each group of parameters has its own value, unless it is `joint`. The attribute is the first's.
+    """
+
+    joint = False
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
     def __set__(self, owner: Any, value: T) -> None:
-        vars(owner)[self.name] = self.checked(value)
+        name, value = self.name, self.checked(value)
+        groups = [] if self.joint else vars(owner).get("group_values", [])
+        is_default = name not in vars(owner)  # as it is when the constructor sets it
+        if not is_default and any(group[name] != groups[0][name] for group in groups[1:]):
+            raise ValueError(
+                f"The groups differ in {name}, so set it in each: for group in "
+                f'optimizer.param_groups: group["{name}"] = ...'
+            )
+        for group in groups:
+            group[name] = self.checked(group[name]) if is_default and name in group else value
+        vars(owner)[name] = groups[0][name] if groups else value
 
     if TYPE_CHECKING:
 
@@ -113,6 +128,8 @@ class Switch(BaseSetting[bool]):
 
 class Limit(BaseSetting[float | None]):
     """A positive bound, or None for no bound, which is saved as infinity."""
+
+    joint = True
 
     def checked(self, value: Any) -> float | None:
         """`value` as a float or None."""

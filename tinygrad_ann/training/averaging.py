@@ -24,8 +24,8 @@ class Averaging(NamedTuple):
         if len(calls) != 1:
             return cls()
         (call,) = calls
-        alone = call.result is result
-        return cls(False, alone, call.divisor) if call.reduction == "mean" else cls(alone, alone)
+        alone, is_mean = call.result is result, call.reduction == "mean"
+        return cls(alone and call.reduction == "sum", alone, call.divisor if is_mean else None)
 
     def whole(self, losses: Sequence[float], divisors: Sequence[float] | Array) -> float:
         """The loss of all the batches together, given what each one's mean was divided by."""

@@ -104,7 +104,8 @@ class Probes:
     def _rates(self) -> list[float]:
         if (schedule := self.trainer.schedule) is None:
             return []
-        return [float(schedule.rate(schedule.steps * i // 8)) for i in range(9)]
+        steps = [schedule.steps * i // 8 for i in range(9)]
+        return [float(twin.rate(step)) for twin in schedule.for_each_group() for step in steps]
 
 
 def _agree(a: list[float], b: list[float]) -> bool:

@@ -97,7 +97,7 @@ class Checkpoint:
         forget_loading(self.model)
         if schedule is not None:
             schedule.load_state_dict(saved["schedule"])
-            optimizer.lr = saved["optimizer"]["lr"]  # a callback has the last word
+            optimizer.load_state_dict(saved["optimizer"])  # a callback has the last word
         generator().bit_generator.state = saved["run"]["random"]
 
     def _restore_if_unedited(self, saved: Archive, callback: Callable[[], Any] | None) -> None:
@@ -149,11 +149,19 @@ class Checkpoint:
         for name, parameter in self.model.named_parameters():
             frozen = "" if parameter.requires_grad else ", frozen"
             settings[f"model.{name}"] = f"{parameter.dtype} of shape {parameter.shape}{frozen}"
+        names = [
+            "optimizer",
+            *(f"optimizer.group{i}" for i in range(1, len(optimizer.param_groups))),
+        ]
+        for name, group in list(zip(names, optimizer.param_groups))[1:]:
+            settings |= {
+                f"{name}.{key}": _described(group[key]) for key in group if key != "params"
+            }
         # What a schedule changes at any step says nothing of which run this is.
-        if schedule is not None:
-            settings["optimizer.lr"] = _described(schedule.base_lr)
-        if getattr(schedule, "cycle_momentum", False):
-            settings |= {"optimizer.momentum": "scheduled", "optimizer.betas": "scheduled"}
+        for name, twin in zip(names, schedule.for_each_group() if schedule else ()):
+            settings[f"{name}.lr"] = _described(twin.base_lr)
+            if getattr(schedule, "cycle_momentum", False):
+                settings |= {f"{name}.momentum": "scheduled", f"{name}.betas": "scheduled"}
         return settings
 
 

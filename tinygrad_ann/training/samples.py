@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.data.tables import table_as_array
 from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.values import Array, as_array
 from tinygrad_ann.nn.columns import require_columns
@@ -153,7 +154,7 @@ def _numbers(data: Any, name: str) -> Array:
         )
     try:
         if hasattr(data, "iloc"):
-            return _table(data)
+            return table_as_array(data)
         array = np.asarray(data)
         return as_array(array.astype(float) if array.dtype == object else array)
     except (TypeError, ValueError) as error:
@@ -161,21 +162,3 @@ def _numbers(data: Any, name: str) -> Array:
             f"{name} must hold only numbers, in rows of one length ({error}). Encode text first, "
             "as in np.unique(labels, return_inverse=True) or pd.get_dummies, and pad ragged rows."
         ) from None
-
-
-def _table(table: Any) -> Array:
-    """A DataFrame or a Series. Its columns may differ in type, and its gaps become NaN."""
-    types = set(table.dtypes) if table.ndim == 2 else {table.dtype}
-    if all(isinstance(each, np.dtype) and each.kind in "fiub" for each in types):
-        return as_array(table.to_numpy(np.result_type(*types or [float])))
-    columns = []
-    for label, column in table.items() if table.ndim == 2 else [(table.name, table)]:
-        try:
-            if column.dtype.kind in "mM":  # pandas would count the ticks since 1970
-                raise TypeError("dates and durations need a unit, such as days since the first")
-            values = np.asarray(column)
-            is_plain = values.dtype.kind in "fiub"
-            columns.append(values if is_plain else column.to_numpy(float, na_value=np.nan))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"in the column {label!r}, {error}") from None
-    return np.stack(columns, 1).reshape(table.shape)

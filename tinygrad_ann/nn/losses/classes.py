@@ -9,7 +9,9 @@ import numpy as np
 
 from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import Operation, Refusal, primitive, shape_of, value_of
+from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Array, Operand, Value
+from tinygrad_ann.nn.arguments import count
 from tinygrad_ann.nn.losses.inputs import (
     Reduction,
     as_labels,
@@ -18,6 +20,7 @@ from tinygrad_ann.nn.losses.inputs import (
     as_signs,
     as_weights,
     check_distribution,
+    check_labels,
     in_dtype_of,
     lines_up,
     matched,
@@ -221,28 +224,73 @@ def cross_entropy(
         options |= {} if reduction == "mean" else {"reduction": reduction}
         return _cross_entropy(z, labels, **options)
 
-    counts = None  # how much each row counts toward the mean, if not 1
-    if ignore_index is not None:
-        counted = labels != ignore_index
-        labels, counts = where(counted, labels, 0), in_dtype_of(z, counted)
-    if log_p is None:
-        losses = _cross_entropy(z, labels, reduction="none", **options)
+    def each(labels: Operand) -> Operand:
+        if log_p is None:
+            losses = _cross_entropy(z, labels, reduction="none", **options)
+        else:
+            losses = _nll(log_p, labels, reduction="none")
+        return losses if weight is None else losses * getitem(weight, labels)
+
+    def smoothed(labels: Operand) -> Operand:
+        logs = log_softmax(z) if log_p is None else log_p
+        spread = ops.mean(logs if weight is None else logs * weight, -1)
+        return (1 - smoothing) * each(labels) - smoothing * spread
+
+    return _over_labels(smoothed if smoothing else each, labels, weight, ignore_index, reduction)
+
+
+def _over_labels(
+    loss: Operation, labels: Operand, weight: Operand, ignored: int | None, reduction: Reduction
+) -> Operand:
+    """`loss(labels)` without the `ignored` rows. In the mean, each counts as its class's weight."""
+    if ignored is None:
+        losses, counts = loss(labels), None if weight is None else getitem(weight, labels)
     else:
-        losses = _nll(log_p, labels, reduction="none")
-    if weight is not None:
-        row_weights = getitem(weight, labels)
-        losses = losses * row_weights
-        counts = row_weights if counts is None else counts * row_weights
-    if smoothing:
-        log_p = log_softmax(z) if log_p is None else log_p
-        log_p = log_p if weight is None else log_p * weight
-        losses = (1 - smoothing) * losses - smoothing * ops.mean(log_p, -1)
-    if ignore_index is not None:
-        losses = where(counted, losses, 0)
+        counted = labels != ignored
+        labels = where(counted, labels, 0)
+        losses = where(counted, loss(labels), 0)
+        counts = in_dtype_of(losses, counted)
+        counts = counts if weight is None else counts * getitem(weight, labels)
     if reduction != "mean" or counts is None:
         return reduced(losses, reduction)
-    count = ops.sum(counts)
-    return ops.sum(losses) / (count + (count == 0))
+    total = ops.sum(counts)
+    return ops.sum(losses) / (total + (total == 0))
+
+
+@predicts(CLASS_SCORES, _counting)
+def nll_loss(
+    prediction: Operand,
+    target: Operand,
+    reduction: Reduction = "mean",
+    *,
+    weight: Operand | None = None,
+    ignore_index: int | None = None,
+) -> Operand:
+    """−prediction[target], for log-probabilities. The options are those of `cross_entropy`."""
+    log_p = as_prediction("nll_loss", prediction, reduction)
+    if logits_of(log_p) or not log_p.shape:
+        raise ValueError("nll_loss needs a log-probability for each class, as log_softmax gives.")
+    labels = as_labels("nll_loss", log_p, as_operand(target), ignore_index)
+    if weight is not None:
+        weight = as_weights("weight", weight, log_p, exactly=log_p.shape[-1:])
+
+    def each(labels: Operand) -> Operand:
+        losses = _nll(log_p, labels, reduction="none")
+        return losses if weight is None else losses * getitem(weight, labels)
+
+    return _over_labels(each, labels, weight, ignore_index, reduction)
+
+
+@pure
+def one_hot(labels: Operand, num_classes: int = -1) -> Operand:
+    """For each label, a row of integers with a 1 in that column. By default the largest is last."""
+    labels = as_operand(labels)
+    if num_classes == -1:
+        num_classes = int(labels.max().item()) + 1
+    classes = count("num_classes", num_classes)
+    return _one_hot(check_labels(labels, classes=classes, ignored=None), classes=classes).astype(
+        int
+    )
 
 
 def _log_if_probabilities(p: Operand, declared: bool) -> Operand | None:

@@ -107,7 +107,7 @@ def as_labels(loss: str, scores: Operand, target: Operand, ignored: int | None =
                 f"of shape {rows}, or a target of the prediction's own shape."
             )
         target = reshape(target, rows)
-    labels = _check_labels(target, classes=scores.shape[-1], ignored=ignored)
+    labels = check_labels(target, classes=scores.shape[-1], ignored=ignored)
     if is_tensor(labels):
         labels.name = target.name
     return labels
@@ -196,5 +196,5 @@ def _check(name: str, forward: Callable[[Value], Value], quick: Any = None) -> O
 check_targets: Operation = _check("check_targets", _targets_forward, _targets_quick)
 check_distribution: Operation = _check("check_distribution", require_distribution)
 _check_weights: Operation = _check("check_weights", _weights_forward)
-_check_labels: Operation = primitive("check_labels", _labels_forward, None, quick=_labels_quick)
+check_labels: Operation = primitive("check_labels", _labels_forward, None, quick=_labels_quick)
 as_signs: Operation = primitive("signs", _signs_forward, None)

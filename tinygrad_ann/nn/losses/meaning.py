@@ -10,8 +10,13 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
+
+from tinygrad_ann.engine.primitive import is_tensor, value_of
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Array, Operand
+from tinygrad_ann.nn.arguments import as_operand
+from tinygrad_ann.nn.losses.saturation import has_values
 
 F = TypeVar("F", bound=Callable[..., Operand])
 Divisor = Callable[[Array], float]
@@ -62,7 +67,14 @@ def predicts(meaning: Meaning, counting: Callable[..., Any] | None = None) -> Ca
             **options: Any,
         ) -> Operand:
             calls = _calls.get()
-            result = loss(prediction, target, reduction, *more, **options)
+            try:
+                result = loss(prediction, target, reduction, *more, **options)
+            except ValueError as error:
+                if hint := _likely_mistake(loss, prediction, target):
+                    raise ValueError(f"{hint} Otherwise: {error}") from None
+                raise
+            if meaning.classifies and _is_computed(target) and _is_labels(prediction):
+                raise ValueError(_likely_mistake(loss, prediction, target))
             # A loss that hands its work to another leaves the meaning to that one.
             if calls is not None and not (calls and calls[-1].result is result):
                 rest = counting(prediction, target, **options) if counting and options else ()
@@ -72,6 +84,32 @@ def predicts(meaning: Meaning, counting: Callable[..., Any] | None = None) -> Ca
         return cast(F, pure(declared))
 
     return declare
+
+
+def _is_computed(x: Operand) -> bool:
+    return getattr(x, "op", None) is not None
+
+
+def _is_labels(x: Operand) -> bool:
+    """Whether `x` is all 0 and 1, with no gradient: as a prediction, that could teach nothing."""
+    if is_tensor(x) and (x.requires_grad or not has_values()):
+        return False
+    values = value_of(as_operand(x))
+    return bool(values.any() and np.isin(values, (-1, 0, 1)).all())
+
+
+def _likely_mistake(loss: Callable[..., Any], prediction: Operand, target: Operand) -> str:
+    if _is_computed(target) and not getattr(prediction, "requires_grad", False):
+        return (
+            f"The arguments look swapped, since only the second has a gradient: write "
+            f"{loss.__name__}(prediction, target)."
+        )
+    if is_tensor(prediction) and prediction.dtype.kind != "f":
+        return (
+            "The prediction holds whole numbers, which have no gradient. If they come from argmax "
+            "or a comparison, leave that out: a loss takes the model's own scores."
+        )
+    return ""
 
 
 def watched(loss: Callable[..., Any], prediction: Any, target: Any) -> tuple[Any, list[LossCall]]:
