@@ -220,14 +220,19 @@ FUNCTIONS = {
         check="loss",
     ),
     "predict": Workload(
-        "`predict` with 301-173-139-67-13, from a NumPy array to a NumPy array, by rows.",
+        "`predict` with 301-173-139-67-13, from a NumPy array to a NumPy array, by rows. "
+        "`ours` has been called often enough to be compiled, and `eager` is a first call.",
         task="predict",
         cases={str(rows): {"model": MODELS["deep"]["model"], "rows": rows} for rows in (10_000, 1)},
-        contenders=OURS | {"released": Contender("ours", commit=RELEASE)} | TORCH | JIT,
+        contenders={
+            **OURS | TORCH | JIT,
+            "eager": Contender("ours", {"warm_up": False}),
+            "released": Contender("ours", {"warm_up": False}, commit=RELEASE),
+        },
         targets=[
             Ratio("ours", PEERS, 1, 2),
             Ratio("ours", "jax-jit"),
-            replace(NO_SLOWER, subject="ours"),
+            NO_SLOWER,
         ],
         check="sum of outputs",
         tolerance=1e-4,

@@ -138,9 +138,16 @@ def transformed(kind: str, compile: bool = True, **options: Any) -> Trial:
     return Trial(lambda: function(*arguments), check)
 
 
-def predict(model: Model, rows: int) -> Trial:
+def predict(model: Model, rows: int, warm_up: bool = True) -> Trial:
+    """`predict` compiles once it has been used enough, which `warm_up` sees to."""
     network, (x, _) = build(model), datasets.samples(model, rows)
-    return Trial(lambda: tg.predict(network, x), lambda: problems.magnitude(tg.predict(network, x)))
+    for _ in range(max(1500 // rows, 5) if warm_up else 0):
+        tg.predict(network, x)
+
+    def run() -> Any:  # a slice is a new model, with the same layers
+        return tg.predict(network if warm_up else network[:], x)
+
+    return Trial(run, lambda: problems.magnitude(run()))
 
 
 def predict_memory(rows: int) -> Trial:

@@ -43,6 +43,16 @@ def freeze_later(model, optimizer):
     return {"callback": callback}
 
 
+def swap_later(model, optimizer):
+    def callback(history):
+        if len(history.loss) == 1:
+            model.layers[0].activation = tg.relu
+        else:
+            optimizer.weight_decay, optimizer.max_grad_norm = 0.5, 0.01
+
+    return {"callback": callback}
+
+
 def run(make_model, make_options=lambda model, optimizer: {}, **options):
     tg.manual_seed(0)
     model = make_model()
@@ -64,6 +74,7 @@ def run(make_model, make_options=lambda model, optimizer: {}, **options):
         (drifting,),
         (drifting_in_a_list,),
         (mlp, freeze_later),
+        (mlp, swap_later),
         (mlp, lambda _, optimizer: {"schedule": optim.StepLR(optimizer, 1)}),
         (mlp, lambda _, optimizer: {"schedule": optim.OneCycleLR(optimizer, 0.1, 12)}),
         (mlp, lambda *_: {"transform": lambda x, y, rng: (x + rng.normal(size=x.shape), y)}),

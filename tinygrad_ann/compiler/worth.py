@@ -13,7 +13,7 @@ import numpy as np
 from tinygrad_ann.compiler.graph import Graph, Node
 
 # In seconds.
-EAGER_STEP, EAGER_OPERATION, EAGER_ELEMENT, EAGER_MULTIPLICATION = 50e-6, 3e-6, 0.5e-9, 25e-12
+EAGER_STEP, EAGER_OPERATION, EAGER_BYTE, EAGER_MULTIPLICATION = 50e-6, 3e-6, 0.15e-9, 25e-12
 EAGER_UPDATE = 2e-9  # of one weight
 COMPILING, COMPILING_OPERATION = 0.2, 0.2e-3
 MOST_LOST = 0.7  # if the run ends with the epoch that was compiled
@@ -27,18 +27,18 @@ def multiplications(nodes: Iterable[Node]) -> float:
 
 
 def steps_to_repay(graph: Graph, steps_per_epoch: int) -> int | None:
-    """After how many steps eager code has cost as much as compiling, or None if it is too risky."""
+    """After how many steps eager code has cost half of what compiling does. None if too risky."""
     nodes = graph.nodes
     eager = (
         EAGER_STEP
         + EAGER_OPERATION * len(nodes)
-        + EAGER_ELEMENT * sum(node.sample.size for node in nodes)
+        + EAGER_BYTE * sum(node.sample.nbytes for node in nodes)
         + EAGER_MULTIPLICATION * multiplications(nodes)
         + EAGER_UPDATE * sum(np.size(graph.inputs[at].sample) for at in graph.trained)
     )
     compiling = COMPILING + COMPILING_OPERATION * len(nodes)
     saved = steps_per_epoch * eager / 2
-    return math.ceil(compiling / eager) if compiling - saved <= MOST_LOST else None
+    return math.ceil(compiling / 2 / eager) if compiling - saved <= MOST_LOST else None
 
 
 def most_operations(steps_per_epoch: int) -> float:

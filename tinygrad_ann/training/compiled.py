@@ -14,7 +14,7 @@ from tinygrad_ann.compiler.graph import Graph
 from tinygrad_ann.compiler.step import Step
 from tinygrad_ann.engine.access import take_over
 from tinygrad_ann.engine.primitive import constant, value_of
-from tinygrad_ann.engine.purity import is_pure
+from tinygrad_ann.engine.purity import is_pure, witness
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.nn import Buffer, Module
 from tinygrad_ann.training.history import History
@@ -44,6 +44,7 @@ class CompiledTrainer(Trainer):
     def __post_init__(self) -> None:
         self._step = self._new_step(self.batch_loss)
         self._repeaters: dict[int, Any] = {}  # by the size of the batch
+        self._is_unchanged: Callable[[Any], bool] = lambda _: False
         self._latest: Any = None  # the program that took the latest step, if one did
 
     def _new_step(self, loss_fn: Callable[..., Any]) -> Step:
@@ -80,14 +81,13 @@ class CompiledTrainer(Trainer):
 
     def _run_compiled(self, order: Array, after_batches: Callable[[int], None]) -> list[float]:
         if not self.settled:
-            self._repeaters.clear()
+            self._forget_what_has_changed(order)
         sizes, losses = self.batch_sizes, list[float]()
-        schedule = self.schedule if self.schedule and self.schedule.per_batch else None
         self._latest = None
         while len(losses) < len(sizes) and (repeat := self._repeater(order[: sizes[len(losses)]])):
             coming = sizes[len(losses) :][: repeat.most_steps]
             batches = order[: coming[0] * (coming == coming[0]).sum()].reshape(-1, coming[0])
-            done = repeat(batches, schedule).tolist()
+            done = repeat(batches, *self._steering).tolist()
             losses += done
             order, self._latest = order[coming[0] * len(done) :], repeat.program
             after_batches(len(done))
@@ -97,6 +97,19 @@ class CompiledTrainer(Trainer):
         if self._latest is not None and not self.settled:
             self._latest.show_gradients()
         return losses
+
+    def _forget_what_has_changed(self, order: Array) -> None:
+        """A callback may have done anything to the model, the optimiser or the schedule."""
+        code = self.model, self.loss
+        if self._repeaters and not (self._is_unchanged(code) and is_pure(*self._steering)):
+            self._repeaters.clear()
+        self._repeaters = {
+            n: r for n, r in self._repeaters.items() if r and r.is_current(order[:n])
+        }
+
+    @property
+    def _steering(self) -> list[Any]:
+        return [self.schedule] if self.schedule and self.schedule.per_batch else []
 
     def _repeater(self, example: Array) -> Any:
         """What takes steps on batches like this one with no Python, if that is safe."""
@@ -110,11 +123,10 @@ class CompiledTrainer(Trainer):
         return self._repeaters[len(example)]
 
     def _new_repeater(self, example: Array) -> Any:
-        schedules = [self.schedule] if self.schedule and self.schedule.per_batch else []
         if not (self.inputs.packed and self.targets.packed) or self.transform:
             return None
         if not isinstance(self.model, Module) or not is_pure(
-            self.model, self.loss, self.optimizer, *schedules
+            self.model, self.loss, self.optimizer, *self._steering
         ):
             return None
         x, y = constant(self.inputs.values), constant(self.targets.values)
@@ -124,6 +136,7 @@ class CompiledTrainer(Trainer):
         repeater = step.repeater(example)
         for buffer, value in buffers.items():  # looking at the model must not count as a step
             take_over(buffer, value)
+        self._is_unchanged = witness((self.model, self.loss)) or (lambda _: False)
         if step.fallback:
             self._note_fallback(step.fallback)
         return repeater

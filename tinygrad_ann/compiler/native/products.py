@@ -15,7 +15,7 @@ from tinygrad_ann.compiler.native.target import Target
 from tinygrad_ann.compiler.native.tasks import WORTH_SHARING, Part, Task, Word, shares
 from tinygrad_ann.compiler.native.views import View, new_view
 
-DEPTH = 256  # how much of the shared axis one panel covers
+DEPTH = 384  # how much of the shared axis one panel covers
 SECOND_CACHE = 2**19  # bytes
 FIRST_CACHE = 2**15  # bytes
 WORTH_SKIPPING = 2**19  # multiplications, below which looking for zeros is not worth a kernel

@@ -36,7 +36,12 @@ class Repeater:
             else None
         )
 
-    def __call__(self, batches: Array, schedule: Schedule | None) -> Array:
+    def is_current(self, example: Array) -> bool:
+        """Whether the optimiser's formula and the tensors' types are still those of the program."""
+        is_same = self.program.weights.formula() == self._formula
+        return is_same and self.shortcut.inputs([example]) is not None
+
+    def __call__(self, batches: Array, schedule: Schedule | None = None) -> Array:
         """Take a step for each row of `batches`, stepping `schedule` after each.
 
         It stops before a step that fails, and returns the losses up to there.

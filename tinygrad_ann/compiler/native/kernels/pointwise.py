@@ -114,6 +114,7 @@ class _Row:
         """The elements from `i` to `i + width`."""
         k, lanes = self.k, self.lanes if width > 1 or self.totals else 1
         values = dict(self.fixed)
+        factors: dict[int | bytes, list[Register]] = {}  # of the slots that hold a product
 
         def place(slot: int) -> tuple[Pointer, Register | None]:
             step = self.steps[slot][-1] if self.accesses[slot].along == "strided" else None
@@ -141,7 +142,18 @@ class _Row:
             else:
                 if each.effect == "reduce":
                     args.insert(0, self._so_far(each, operand(each.out, each.out_dtype)))
-                values[each.out] = FUNCTIONS[each.function](*args).astype(each.out_dtype)
+                product = factors.get(each.args[0]) if each.function == "add" else None
+                if (
+                    product
+                    and isinstance(each.args[-1], bytes)
+                    and product[0].dtype == args[1].dtype
+                ):
+                    result = product[0].times_plus(product[1], args[1])  # a step of a polynomial
+                else:
+                    result = FUNCTIONS[each.function](*args)
+                values[each.out] = result.astype(each.out_dtype)
+                is_product = each.function == "multiply" and result.dtype == each.out_dtype
+                factors[each.out] = args if is_product and result.dtype.kind == "f" else []
         stored = {each.out for each in self.instructions if each.effect != "none"}
         for slot in sorted(stored - self.totals.keys()):
             pointer, step = place(slot)
