@@ -26,11 +26,13 @@ def train(_=None):
 
 def test_the_result_does_not_depend_on_which_threads_turn_up(target, monkeypatch):
     monkeypatch.setattr(threads, "allowed_threads", lambda: 3)
+    threads.TEAM.reset()
     expected = train()
     with ThreadPoolExecutor(3) as pool:
         for weight in pool.map(train, range(3)):
             assert_array_equal(weight, expected)
     monkeypatch.setattr(threads, "allowed_threads", lambda: 1)
+    threads.TEAM.reset()
     assert_array_equal(train(), expected)
 
 

@@ -180,6 +180,25 @@ def test_a_second_fit_of_a_like_model_reuses_the_programs(monkeypatch):
         assert_array_equal(again, first)
 
 
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_parameter_groups_are_updated_in_machine_code(scheduled, monkeypatch):
+    def weights(compile):
+        tg.manual_seed(0)
+        model = mlp()
+        groups = [
+            {"params": model[0].parameters(), "lr": 0.001, "weight_decay": 0},
+            {"params": model[1].parameters(), "betas": (0.5, 0.9)},
+        ]
+        optimizer = optim.AdamW(groups, lr=0.05, weight_decay=0.5, eps=1e-4)
+        schedule = optim.OneCycleLR(optimizer, 0.1, 12) if scheduled else None
+        options = {"optimizer": optimizer, "schedule": schedule, "compile": compile}
+        tg.fit(model, X, Y, loss=nn.cross_entropy, epochs=3, **options)
+        return np.concatenate([p.data.ravel() for p in model.parameters()])
+
+    monkeypatch.delattr(Step, "advance")
+    assert_allclose(weights("native"), weights(False), atol=1e-5)
+
+
 def convolutions(channels):
     first, second = (
         nn.Conv2d(3, channels, 3, padding=1),

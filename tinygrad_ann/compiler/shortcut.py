@@ -104,7 +104,7 @@ class Shortcut:
         result: Any,
     ) -> None:
         self.program, self.variant, self.end = program, variant, run.at
-        self.calls, self.is_checked = 1, True
+        self.calls = 1
         given = {tensor: index for index, tensor in enumerate(arguments.tensors)}
         self.arguments = {at: given[x] for at, x in run.owners.items() if x in given}
         self.keys = [at for at, x in run.owners.items() if type(x) is RandomKey]  # in their order
@@ -130,7 +130,7 @@ class Shortcut:
     def is_due_for_a_check(self) -> bool:
         """Count a call, and say whether it is the second, fourth, eighth, …"""
         self.calls += 1
-        return self.is_checked and not self.calls & (self.calls - 1)
+        return not self.calls & (self.calls - 1)
 
     def inputs(self, arrays: list[Array]) -> list[Value] | None:
         """All but the keys, unless a tensor has since been frozen, thawed or converted."""

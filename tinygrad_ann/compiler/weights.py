@@ -70,6 +70,11 @@ class Weights:
         settings, kind = self.optimizer.__dict__, self.optimizer.__class__
         code = kind.step, kind.update, kind.constants, len(settings)
         if code != self._code:  # something has been patched
-            self._code = code
-            self._is_pure = is_pure(self._referent()) and len(self.optimizer.param_groups) == 1
-        return (kind, *[bool(settings[name]) for name in self._settings]) if self._is_pure else ()
+            self._code, self._is_pure = code, is_pure(self._referent())
+        if not self._is_pure:
+            return ()
+        groups = settings["group_values"][1:]
+        terms = [
+            bool(own[name]) for name in self._settings for own in (settings, *groups) if name in own
+        ]
+        return kind, *terms, *(settings["group_numbers"] if groups else ())

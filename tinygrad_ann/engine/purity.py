@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from operator import is_
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -43,10 +44,12 @@ def witness(item: Any) -> Callable[[Any], bool] | None:
     holders = _holders([item])
     if holders is None:
         return None
-    others = [holder for holder in holders if holder is not item]  # which it must not keep alive
+    # These views follow any change. They keep no object alive but those that `item` holds.
+    views = list(map(_contents, holders))
+    objects = [x for x in holders if x is not item and id(type(x)) in _declared]
 
     def held(item: Any) -> list[Any]:
-        return [x for holder in (item, *others) for x in _contents(holder)]
+        return [getattr(item, "__dict__", None), *map(vars, objects), *chain.from_iterable(views)]
 
     def is_unchanged(item: Any) -> bool:
         now = held(item)

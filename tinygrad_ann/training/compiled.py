@@ -150,8 +150,12 @@ class ChoosingTrainer(CompiledTrainer):
     resumes exactly. Whatever stands in the way makes the rest of the epoch eager.
     """
 
+    @property
+    def _steps_per_epoch(self) -> int:
+        return len(self.batch_sizes) * self.optimizer.evaluations
+
     def _new_step(self, loss_fn: Callable[..., Any]) -> Step:
-        self.most_operations = worth.most_operations(len(self.batch_sizes))
+        self.most_operations = worth.most_operations(self._steps_per_epoch)
         return Step(loss_fn, self.optimizer, "native", judge=self)
 
     def train(self, history: History, after_batches: Callable[[int], None]) -> None:
@@ -162,7 +166,7 @@ class ChoosingTrainer(CompiledTrainer):
     def run_epoch(self, order: Array, after_batches: Callable[[int], None]) -> list[float]:
         """Train on the rows in `order`. Return each batch's loss, up to the first non-finite."""
         history = self._history
-        self._reach = max(self.optimizer.steps) + len(self.batch_sizes)
+        self._reach = max(self.optimizer.steps) + self._steps_per_epoch
         self._graphs: dict[int, Graph] = {}  # this epoch's, by the size of the batch
         if history.compile_from is None or self._reach < history.compile_from:
             self.ran = "eager", history.reason[-1]
@@ -175,7 +179,7 @@ class ChoosingTrainer(CompiledTrainer):
         if self.ran[0] == "eager":
             return False
         # A short last batch comes once an epoch. Its own program costs a third as much to compile.
-        epochs = self._reach // len(self.batch_sizes)
+        epochs = self._reach // self._steps_per_epoch
         return bool(rows == self.batch_sizes[0] or 3 * epochs >= (self._history.compile_from or 0))
 
     def _note_fallback(self, reason: str) -> None:
@@ -188,7 +192,7 @@ class ChoosingTrainer(CompiledTrainer):
         if graph is not None and self._rows in self._graphs:
             is_same = self._graphs[self._rows] is graph
             return None if is_same else "its operations or shapes change from step to step"
-        history, steps = self._history, graph and worth.steps_to_repay(graph, len(self.batch_sizes))
+        history, steps = self._history, graph and worth.steps_to_repay(graph, self._steps_per_epoch)
         if graph is None or not steps:
             history.compile_from = None
             return "its graph is large and its epochs short, so compiling might never pay"

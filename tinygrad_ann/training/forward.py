@@ -18,7 +18,7 @@ from tinygrad_ann.compiler.function import CompiledFunction
 from tinygrad_ann.compiler.graph import Graph
 from tinygrad_ann.compiler.shortcut import Arguments, Shortcut
 from tinygrad_ann.engine.purity import witness
-from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.tensor import Tensor, value_of
 from tinygrad_ann.engine.values import Array, Shape
 from tinygrad_ann.nn import Module
 
@@ -44,7 +44,7 @@ class Forward:
             model = self._model
             self._function = CompiledFunction(lambda x: model()(x), "native", judge=proxy(self))
         with self._function.turn:
-            self._asked = x.shape, calls
+            self._asked, self._function.fallback = (x.shape, calls), None
             output = self._compiled(self._function, x)
             if self._function.fallback and self._compile_from.get(x.shape, 0) <= calls:
                 self._compile_from[x.shape] = 2 * calls  # so that trying again stays cheap
@@ -77,7 +77,7 @@ class Predictor(Forward):
         super().__init__(model)
         self._calls: Counter[Shape] = Counter()
         self._is_unchanged: Callable[[Any], bool] | None = None
-        self._shortcuts: dict[Any, Shortcut] = {}
+        self._shortcuts: dict[Any, Shortcut] = {}  # the witness is all the check that they need
 
     @classmethod
     def of(cls, model: Module) -> Predictor:
@@ -102,11 +102,13 @@ class Predictor(Forward):
         return lambda x: self(x, self._calls[x.shape])
 
     def _compiled(self, function: CompiledFunction, x: Tensor) -> Any:
+        shortcut = self._shortcuts.get((x.shape, x.dtype))
+        if shortcut and (values := shortcut([value_of(x)])):
+            return shortcut.result(values)
         output = function(x)
-        if function.pure and (x.shape, x.dtype) not in self._shortcuts:
+        if function.pure:
             shortcut = function.shortcuts.get(Arguments((x,), {}, True, True).signature)
             if shortcut and getattr(output, "shape", ())[:1] == x.shape[:1]:
-                shortcut.is_checked = False  # the witness sees any change
                 self._shortcuts[x.shape, x.dtype] = shortcut
         return output
 

@@ -62,7 +62,9 @@ class Plan:
             g: Any = Symbol(script, self.gradients[i])
             if graph.clip is not None:
                 g = g * lowering.symbol(graph.clip).astype(g.dtype)
-            self.parameters[i] = _update(optimizer, Symbol(script, views[at]), g, numbers)
+            self.parameters[i] = _update(
+                optimizer.group_of(i), Symbol(script, views[at]), g, numbers
+            )
         for at, index in graph.writes.items():  # for a next step that follows with no Python
             script.assign(views[at], kept[index])
 

@@ -106,9 +106,10 @@ class UpdatingProgram(NativeProgram):
         """Each parameter's constants, `ahead` steps from now. If they agree, only one's."""
         optimizer = self.optimizer
         steps = optimizer.steps
-        if steps.count(steps[0]) == len(steps):
+        if steps.count(steps[0]) == len(steps) and len(optimizer.group_values) == 1:
             return [optimizer.constants(steps[0] + ahead, optimizer.lr)]
-        return [optimizer.constants(steps[i] + ahead, optimizer.lr) for i in self.plan.parameters]
+        groups = {i: optimizer.group_of(i) for i in self.plan.parameters}
+        return [group.constants(steps[i] + ahead, group.lr) for i, group in groups.items()]
 
     def load(self, inputs: list[Value]) -> None:
         """Hand the inputs to the machine, and tell it if any weight has moved."""

@@ -47,7 +47,8 @@ class Repeater:
         It stops before a step that fails, and returns the losses up to there.
         """
         program, optimizer, random = self.program, self.program.optimizer, generator().bit_generator
-        before = random.state, optimizer.lr, schedule and schedule.state_dict()
+        before = random.state, schedule and schedule.state_dict()
+        rates = [group["lr"] for group in optimizer.param_groups]
         losses = np.empty(len(batches), program.graph.outputs[0].sample.dtype)
         constants = self._constants(len(batches), schedule)
         keys = draw_keys(len(batches) * len(self.keys)).reshape(len(batches), len(self.keys), 2)
@@ -55,9 +56,10 @@ class Repeater:
         if done < len(batches):  # take back what was made ready for the others
             random.state = before[0]
             draw_keys(done * len(self.keys))
-            if schedule is not None and before[2]:
-                schedule.load_state_dict(before[2])
-                optimizer.lr = before[1]
+            if schedule is not None and before[1]:
+                schedule.load_state_dict(before[1])
+                for group, rate in zip(optimizer.param_groups, rates):
+                    group["lr"] = rate
                 for _ in range(done):
                     schedule.step()
         return losses[:done]
@@ -68,7 +70,7 @@ class Repeater:
         if schedule is None:
             numbers = program.constants_at(np.arange(1, steps + 1))
             for column, values in enumerate(zip(*numbers)):
-                constants[:, :, column] = np.array(values).T
+                constants[:, :, column] = np.stack(np.broadcast_arrays(*values), -1)
             return constants if program.weights.formula() == self._formula else None
         for step in range(steps):
             if program.weights.formula() != self._formula:

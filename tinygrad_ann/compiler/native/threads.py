@@ -11,6 +11,7 @@ memory, and then pairs (kernel, table), up to a 0.
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import threading
 import time
@@ -120,6 +121,7 @@ class Team:
         self._helpers: dict[int, threading.Thread] = {}
         self._in_use = threading.Lock()
         self._rest, self._resume_at = SHORTEST_REST, 0.0
+        self._allowed, self._asked_at = 1, -math.inf
 
     def run(self, stages: int, count: int, cores: int, steps: int = 1) -> int:
         """Run `count` stages, listed at the address `stages`. Return how many steps finished."""
@@ -140,7 +142,9 @@ class Team:
             is_still_busy = now < self._resume_at + 0.1
             self._rest = min(4 * self._rest, LONGEST_REST) if is_still_busy else SHORTEST_REST
             self._board[0], self._resume_at = 0, now + self._rest
-        threads = 1 if now < self._resume_at else min(cores, allowed_threads())
+        if now > self._asked_at + 0.1:  # asking takes as long as a small program does
+            self._allowed, self._asked_at = allowed_threads(), now
+        threads = 1 if now < self._resume_at else min(cores, self._allowed)
         for member in range(1, threads):
             if member not in self._helpers or not self._helpers[member].is_alive():
                 arguments = _entry(follow, 2), self._board, member
