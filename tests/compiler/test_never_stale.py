@@ -98,8 +98,8 @@ def test_random_draws_are_fresh_and_eval_switches_dropout_off(backend):
         (lambda y: (y * 2 if y.sum() > 0 else y * -10).sum(), "value"),
         (lambda y: y[y > -1].mean(), "mask"),
         (lambda y: y.sum() * y.max().item(), "value"),
-        (lambda y: tg.gradients((y**3).sum(), y).sum(), "value"),
-        (lambda y: tg.grad(lambda z: (z**3).sum())(y).sum(), "value"),
+        (lambda y: tg.gradients((y**3).sum(), y).sum(), None),
+        (lambda y: tg.grad(lambda z: (z**3).sum())(y).sum(), None),
     ],
 )
 def test_asking_for_a_value_carries_on_eagerly_and_says_why(backend, formula, reason):
@@ -114,7 +114,8 @@ def test_asking_for_a_value_carries_on_eagerly_and_says_why(backend, formula, re
         step = compile(loss, optimizer)
         return [step(X * sign) for sign in (1, -1, 1, 1, -1, -1)], w.data, len(calls)
 
-    assert reason in assert_compiled_equals_eager(program, backend).fallback
+    fallback = assert_compiled_equals_eager(program, backend).fallback
+    assert reason in fallback if reason else fallback is None
 
 
 def test_python_branches_and_short_batches_get_programs_of_their_own(backend):

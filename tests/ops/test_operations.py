@@ -1,5 +1,6 @@
 """Every operation against NumPy and finite differences. One without a recipe here fails."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -586,3 +587,27 @@ def test_random_graphs_with_shared_nodes(data):
     close(f(*map(leaf, arrays)).numpy(), f(*arrays), 1e-12)
     check_derivatives(f, f, arrays, d.rng)
     assert f(*(leaf(x.astype(np.float32)) for x in arrays)).dtype == np.float32
+
+
+@pytest.mark.parametrize("name", ops.__all__)
+@settings(SEEDED, max_examples=3)
+@given(st.data())
+def test_vmap_equals_a_loop_alone_and_around_and_inside_grad(name, data):
+    d = Draws(data)
+    arrays, call = RECIPES[name](d)
+    f = lambda *xs: call(getattr(tg, name), *xs)
+    total = lambda *xs: tg.sum(tg.sin(f(*xs)))
+    every = tuple(range(len(arrays)))
+    for axes in list(itertools.product((0, None), repeat=len(arrays)))[:-1][:7]:
+        rows = [[x * k if a == 0 else x for x, a in zip(arrays, axes)] for k in (1, 0.9)]
+        args = [np.stack(column) if a == 0 else column[0] for column, a in zip(zip(*rows), axes)]
+        expected = np.stack([f(*row) for row in rows])
+        found = tg.vmap(f, axes)(*args)
+        assert found.dtype == expected.dtype
+        close(found, expected, 1e-12)
+        if expected.dtype.kind == "f":
+            inside = tg.vmap(tg.grad(total, every), axes)(*args)
+            around = tg.grad(lambda *xs, a=axes: tg.vmap(total, a)(*xs).sum(), every)(*args)
+            for i, each in enumerate(zip(*(tg.grad(total, every)(*row) for row in rows))):
+                close(inside[i], np.stack(each), 1e-10)
+                close(around[i], np.stack(each) if axes[i] == 0 else sum(each), 1e-10)

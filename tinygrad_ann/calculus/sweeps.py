@@ -12,14 +12,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tinygrad_ann import ops
-from tinygrad_ann.calculus.ties import one_sided, with_value
+from tinygrad_ann.calculus.ties import one_sided, unless_tied, with_value
 from tinygrad_ann.engine import mistakes
 from tinygrad_ann.engine.backward import backpropagate, contribution
+from tinygrad_ann.engine.composite import Composite
 from tinygrad_ann.engine.graph import ancestors
 from tinygrad_ann.engine.infinities import resolve_tangent, typical
-from tinygrad_ann.engine.mode import using
-from tinygrad_ann.engine.primitive import Operation, as_seen, inputs_as_seen, primitive
-from tinygrad_ann.engine.tensor import Tensor, value_of
+from tinygrad_ann.engine.mode import MODE, using
+from tinygrad_ann.engine.primitive import (
+    Operation,
+    as_seen,
+    inputs_as_seen,
+    primitive,
+    primitive_of,
+)
+from tinygrad_ann.engine.tensor import Record, Tensor, from_record, value_of
 from tinygrad_ann.engine.values import Operand, shape_of
 from tinygrad_ann.ops.indexing import Piece, getitem, join
 
@@ -42,12 +49,13 @@ def span(inputs: Sequence[Tensor], outputs: Iterable[Operand]) -> Span:
     nodes: Nodes = dict.fromkeys(inputs)
     others = []
     for node in ancestors(roots, since=oldest):
-        op, sources, _, _, _, live, _ = node.record
-        if op and not live and node.born >= oldest:
-            raise mistakes.released(node)
-        if node in nodes or any(sources[position] in nodes for position in live):
-            nodes[node] = None
-        elif node.requires_grad and (op is None or node.born < oldest):
+        if node.born >= oldest and node.op is not None:
+            _, sources, _, _, _, live, _ = node.record
+            if not live:
+                raise mistakes.released(node)
+            if any(sources[position] in nodes for position in live):
+                nodes[node] = None
+        elif node.requires_grad and node not in nodes:
             others.append(node)
     return Span(nodes, others)
 
@@ -57,22 +65,26 @@ def variable(x: Operand) -> Tensor:
 
     Every derivative gets nodes of its own, which is what keeps nested derivatives apart.
     """
-    if isinstance(x, Tensor) and x.requires_grad:
-        return x.copy()
     if callable(x):
         raise TypeError(
             f"A derivative is taken with respect to numbers, not a {type(x).__name__}. For a "
             "model's weights, use loss.backward() or tg.gradients(loss, model.parameters())."
         )
-    source: Tensor = x.detach() if isinstance(x, Tensor) else Tensor(x)
-    if source.dtype.kind != "f":
-        source = source.astype(np.float64)
+    node: Tensor = _VARIABLE(x if isinstance(x, Tensor) else Tensor(x))
+    return node
+
+
+def _new_node(x: Tensor) -> Tensor:
+    if x.requires_grad:
+        return x.copy()
+    source = x.detach() if x.dtype.kind == "f" else x.astype(np.float64)
     source.requires_grad = True
     node = source.copy()
     source.requires_grad = False  # so no enclosing derivative takes it for somebody's weight
     return node
 
 
+_VARIABLE = Composite(_new_node, _new_node)
 # Several outputs become one root. Its gradient is the list of theirs, which it hands out.
 _bundle: Operation = primitive(
     "bundle",
@@ -82,10 +94,19 @@ _bundle: Operation = primitive(
 )
 
 
+def is_traced() -> bool:
+    """Whether a tracer is at work, so that rules must be handed Tensors and no value be read."""
+    return MODE.get()[2] is not None
+
+
 def _sweep(
-    direction: Direction, seeds: Seeds, ends: Sequence[Operand], within: Nodes
+    direction: Direction, seeds: Seeds, ends: Sequence[Operand], within: Nodes, differentiable: bool
 ) -> list[Operand]:
-    """A sweep that can be differentiated. Ties share its values, but take sides in its graph."""
+    """Ties share the values of a sweep, but take sides in its graph, if it has one."""
+    if not differentiable:
+        return direction(seeds, ends, within, is_traced())
+    if is_traced():
+        return unless_tied(direction(seeds, ends, within, True), within)
     twins = one_sided(within)
     if not twins:
         return direction(seeds, ends, within, True)
@@ -104,18 +125,14 @@ def pull_back(
     gradients: Seeds, inputs: Sequence[Tensor], within: Nodes, differentiable: bool
 ) -> list[Operand]:
     """Given pairs of an output and its gradient, find each input's, or None if it is not used."""
-    if differentiable:
-        return _sweep(_backward, gradients, inputs, within)
-    return _backward(gradients, inputs, within, False)
+    return _sweep(_backward, gradients, inputs, within, differentiable)
 
 
 def push_forward(
     tangents: Seeds, outputs: Sequence[Operand], within: Nodes, differentiable: bool
 ) -> list[Operand]:
     """Given pairs of an input and its tangent, find each output's, or None if it does not move."""
-    if differentiable:
-        return _sweep(_forward, tangents, outputs, within)
-    return _forward(tangents, outputs, within, False)
+    return _sweep(_forward, tangents, outputs, within, differentiable)
 
 
 @np.errstate(all="ignore")
@@ -128,8 +145,8 @@ def _backward(
     root, seed = pairs[0]
     if len(pairs) > 1:
         outputs, seed = zip(*pairs)
-        with using(recording=True, tracer=None):
-            root = _bundle(*outputs)
+        live = range(len(outputs))
+        root = from_record(Record(primitive_of(_bundle), outputs, outputs, {}, np.float64(0), live))
     found: dict[Tensor, Operand] = dict.fromkeys(inputs)
     for node, grad in backpropagate(root, seed, within, differentiable):
         if node in found:
@@ -179,7 +196,7 @@ def _tangent(
     if op.kind == "linear" and len(moving) == len(inputs):
         return op.apply(*moving.values(), **options)  # a linear map is its own derivative
     tangent = _by_transposing(node, moving, output, inputs)
-    if op.kind == "linear":
+    if op.kind == "linear" or is_traced():
         return tangent
     infinite = {i: ~np.isfinite(value_of(t)) for i, t in moving.items()}
     if any(map(np.count_nonzero, infinite.values())):  # an input that is 0 must not hide these
@@ -194,7 +211,7 @@ def _by_transposing(
 ) -> Operand:
     """A rule computes Jᵀg, which is linear in g. Pulling a tangent back through it gives J·t."""
     pairs = []
-    with using(recording=True, tracer=None):
+    with using(recording=True):
         g = variable(np.ones(node.shape, node.dtype))
         for position, tangent in moving.items():
             part = contribution(node, position, g, output, inputs)
@@ -202,5 +219,5 @@ def _by_transposing(
                 part, tangent = part.values, getitem(tangent, join(part.key, iter(part.arrays)))
             pairs.append((part, tangent))
     between = span([g], [part for part, _ in pairs])
-    (tangent,) = pull_back(pairs, [g], between.nodes, isinstance(output, Tensor))
+    (tangent,) = _backward(pairs, [g], between.nodes, isinstance(output, Tensor))
     return np.zeros(node.shape, node.dtype) if tangent is None else tangent

@@ -9,60 +9,79 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_ann import ops
-from tinygrad_ann.engine.primitive import Primitive, Rule, primitive, primitive_of
-from tinygrad_ann.engine.tensor import Record, Tensor, from_record, value_of
+from tinygrad_ann.engine.infinities import undecided
+from tinygrad_ann.engine.primitive import Primitive, Rule, inputs_as_seen, primitive, primitive_of
+from tinygrad_ann.engine.tensor import Tensor, from_record, value_of
 from tinygrad_ann.engine.values import Operand, Value
-from tinygrad_ann.ops.reductions import _max, _min
+from tinygrad_ann.ops.reductions import Axis, _max, _min, aligned
 from tinygrad_ann.ops.sorting import _sort
 
-# Each of these gives inputs that are in the same order but have no ties, or None if none have.
+
+class _Ties(NamedTuple):
+    """How to find an operation's ties, and inputs that are in the same order but have none."""
+
+    found: Callable[..., Operand]  # from the output, the inputs and the options
+    broken: Callable[..., list[Value]]  # from the inputs
 
 
-def _off_zero(record: Record) -> list[Value] | None:
-    (x,) = record.seen
-    return None if np.all(x) else [x + (x == 0)]
+def _shares_extreme(y: Operand, x: Operand, axis: Axis, keepdims: bool) -> Operand:
+    return ops.sum(x == aligned(y, x, axis), axis) > 1
 
 
-def _first_wins(record: Record) -> list[Value] | None:
-    a, b = record.seen
-    return [np.where(a >= b, 1.0, -1.0), 0.0] if np.any(a == b) else None
+def _ranks(x: Value) -> list[Value]:
+    return [np.ravel(x).argsort(kind="stable").argsort().reshape(x.shape).astype(float)]
 
 
-def _ranks(record: Record) -> list[Value] | None:
-    (x,) = record.seen
-    flat = np.ravel(x)
-    if len(np.unique(flat)) == flat.size or np.isnan(flat).any():
-        return None
-    return [flat.argsort(kind="stable").argsort().reshape(x.shape).astype(float)]
-
-
-_UNTIE: dict[Primitive | None, Callable[[Record], list[Value] | None]] = {
-    primitive_of(ops.abs): _off_zero,
-    **dict.fromkeys(map(primitive_of, (ops.maximum, ops.minimum)), _first_wins),
-    **dict.fromkeys(map(primitive_of, (_max, _min, _sort)), _ranks),
+_OF_TWO = _Ties(lambda y, a, b: a == b, lambda a, b: [np.where(a >= b, 1.0, -1.0), 0.0])
+_TIES: dict[Primitive | None, _Ties] = {
+    primitive_of(ops.abs): _Ties(lambda y, x: x == 0, lambda x: [x + (x == 0)]),
+    primitive_of(ops.maximum): _OF_TWO,
+    primitive_of(ops.minimum): _OF_TWO,
+    primitive_of(_max): _Ties(_shares_extreme, _ranks),
+    primitive_of(_min): _Ties(_shares_extreme, _ranks),
+    primitive_of(_sort): _Ties(lambda y, x, axis: ops.diff(y, axis=axis) == 0, _ranks),
 }
+
+
+def _is_inner(node: Tensor, nodes: Collection[Tensor]) -> bool:
+    record = node.record
+    return any(record.inputs[i] in nodes for i in record.live)
+
+
+def unless_tied(results: list[Operand], nodes: Collection[Tensor]) -> list[Operand]:
+    """For a tracer, which cannot look for ties: `results`, which are undecided if there are any."""
+    found = [
+        ops.any(_TIES[node.op].found(node, *inputs_as_seen(node), **node.record.options))
+        for node in nodes
+        if node.op in _TIES and _is_inner(node, nodes)
+    ]
+    if not found:
+        return results
+    zero = undecided(ops.where(reduce(ops.logical_or, found), np.nan, 0.0))
+    return [x if x is None else x + ops.astype(zero, x.dtype) for x in results]
 
 
 def _rule_at(rule: Rule, point: list[Value], g: Operand, *_: Operand, **options: Any) -> Operand:
     return rule(g, *point, **options)
 
 
+@np.errstate(invalid="ignore")
 def one_sided(nodes: Collection[Tensor]) -> dict[Tensor, Tensor]:
     """A twin for each of `nodes`, which come oldest first, that has a tie or depends on one."""
     twins: dict[Tensor, Tensor] = {}
     for node in nodes:
-        if not twins and node.op not in _UNTIE:
+        if not twins and node.op not in _TIES:
             continue
         record: Any = node.record
-        op = record.op
-        is_inner = any(record.inputs[i] in nodes for i in record.live)
-        if is_inner and op in _UNTIE and (untied := _UNTIE[op](record)):
+        op, ties = record.op, _TIES.get(node.op) if _is_inner(node, nodes) else None
+        if ties and np.any(ties.found(record.output, *record.seen, **record.options)):
+            untied = ties.broken(*record.seen)
             point = [op.evaluate(untied, record.options), *untied]
             op = replace(op, rules=tuple(partial(_rule_at, rule, point) for rule in op.rules))
         if op is not record.op or any(record.inputs[i] in twins for i in record.live):

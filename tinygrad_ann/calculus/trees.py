@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate, pairwise, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.engine.values import Operand
+from tinygrad_ann import ops
+from tinygrad_ann.engine.values import Operand, shape_of
 
 Tree: TypeAlias = Any
 
@@ -68,3 +70,23 @@ def _describe(tree: Tree) -> str:
     if isinstance(tree, (list, tuple)):
         return f"a {type(tree).__name__} of length {len(tree)}"
     return f"one {type(tree).__name__}"
+
+
+def ravel_tree(tree: Tree) -> tuple[Operand, Callable[[Operand], Tree]]:
+    """All of the numbers in `tree` as one vector, and the function that nests such a vector again.
+
+    Both keep Tensors in the graph. If the arrays differ in dtype, each gets its own back.
+    """
+    parts = list(map(ops.ravel, leaves(tree)))
+    shapes, dtypes = list(map(shape_of, leaves(tree))), [part.dtype for part in parts]
+    edges = list(accumulate(map(len, parts), initial=0))
+    outline = rebuild(tree, repeat(None))  # which keeps none of the arrays alive
+
+    def unravel(vector: Operand) -> Tree:
+        if shape_of(vector) != (edges[-1],):
+            raise ValueError(f"This tree needs shape {(edges[-1],)}, not {shape_of(vector)}.")
+        vector = ops.copy(vector)
+        pieces = (vector[slice(*cut)].reshape(to) for cut, to in zip(pairwise(edges), shapes))
+        return rebuild(outline, map(ops.astype, pieces, dtypes) if len({*dtypes}) > 1 else pieces)
+
+    return ops.concatenate(parts) if parts else np.zeros(0), unravel

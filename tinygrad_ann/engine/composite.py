@@ -12,7 +12,7 @@ from tinygrad_ann.engine.values import Operand
 
 @dataclass(frozen=True, eq=False)
 class Composite:
-    """A pure function from Tensors to one Tensor, which is written with operations.
+    """A pure function from Tensors to one Tensor or a tuple of them, written with operations.
 
     The compiler's tape follows it as a single event, and its graph has all that `definition` does.
     """

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.engine.lending import shown
 from tinygrad_ann.engine.mode import is_recording
 from tinygrad_ann.engine.release import outdated
-from tinygrad_ann.engine.tensor import Tensor, value_of
+from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 
 
@@ -31,14 +32,14 @@ class Conversions:
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        value = value_of(self)
+        value = shown(self)
         if value.size != 1:
             raise ValueError(f".item() needs one element, not shape {value.shape}: use .numpy().")
         return value.item()
 
     def numpy(self) -> Array:
         """A copy of the value, as an array."""
-        return np.array(value_of(self))
+        return np.array(shown(self))
 
     def tolist(self) -> Any:
         """The value as nested lists of Python numbers."""
@@ -53,7 +54,7 @@ class Conversions:
         return int(self.item())
 
     def __index__(self) -> int:
-        return operator.index(value_of(self))
+        return operator.index(shown(self))
 
     def __float__(self: Any) -> float:
         if _is_in_use(self):
@@ -67,12 +68,12 @@ class Conversions:
             raise _would_drop_graph("Converting to an array")
         if copy is False:
             raise ValueError("A Tensor cannot become an array without a copy: use .data.")
-        return np.array(value_of(self), dtype)
+        return np.array(shown(self), dtype)
 
     def __getstate__(self: Any) -> tuple[Any, ...]:
         if self.op is not None and _is_in_use(self):
             raise _would_drop_graph("Copying or pickling without .detach()")
-        return value_of(self), self._requires_grad and self.op is None, self.name, self._grad
+        return shown(self), self._requires_grad and self.op is None, self.name, self._grad
 
     def __setstate__(self: Any, state: tuple[Any, ...]) -> None:
         value, requires_grad, name, grad = state
@@ -80,7 +81,7 @@ class Conversions:
         self.grad = grad
 
     def __format__(self, spec: str) -> str:
-        return format(value_of(self), spec) if spec else str(self)
+        return format(shown(self), spec) if spec else str(self)
 
     def __repr__(self: Any) -> str:
         kind = type(self).__name__

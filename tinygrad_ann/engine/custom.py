@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_ann.engine import primitive as core
 from tinygrad_ann.engine.primitive import Kind, Operation, Role, Rule
 from tinygrad_ann.engine.tensor import Tensor
-from tinygrad_ann.engine.values import Value
+from tinygrad_ann.engine.values import Operand, Value
 
 
 def primitive(
@@ -27,6 +27,7 @@ def primitive(
     rearranges: bool = False,
     selects: bool = False,
     role: Role = "",
+    batches: Callable[[Any], Operand] | None = None,
 ) -> Operation:
     """Make a differentiable operation from a NumPy function and one rule per input.
 
@@ -47,7 +48,8 @@ def primitive(
     first input, element for element. `rearranges`: each output element is some element of the
     first input. `selects`: where a rule gives 0, the output does not depend on that element.
     `role` is its part in a network, for pictures and `diagnose`; a "loss" takes the prediction and
-    then the target. `quick` is a faster `forward`, to use on real arrays.
+    then the target. `quick` is a faster `forward`, to use on real arrays. `batches` does
+    the operation for all rows of a `vmap`, which otherwise loops unless it is pointwise.
     """
     if kind not in (None, *get_args(Kind)):
         raise ValueError(f"kind must be 'pointwise', 'linear' or 'general', not {kind!r}.")
@@ -64,6 +66,7 @@ def primitive(
         rearranges=rearranges or passes_on,
         selects=selects,
         role=role,
+        batches=batches,
         built_in=False,
     )
     operation.__module__ = sys._getframe(1).f_globals.get("__name__", "")  # where pickle will look

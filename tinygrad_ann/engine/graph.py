@@ -25,9 +25,11 @@ def ancestors(roots: Iterable[Tensor], since: int = 0) -> list[Tensor]:
     unvisited = list(found)
     while unvisited:
         node = unvisited.pop()
-        if node._keeper is not None and node._op is not None:
-            node._keeper(node)  # it may have been put off
-        for position in node._live if node._born >= since else ():
+        if node._born < since:
+            continue
+        if node._keeper is not None and node._op is not None and not node._inputs:
+            node._keeper(node)  # it has been put off
+        for position in node._live:
             x = node._inputs[position]
             if x not in found:
                 found.add(x)

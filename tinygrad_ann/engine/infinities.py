@@ -26,8 +26,21 @@ from tinygrad_ann.ops.arithmetic import where
 from tinygrad_ann.ops.indexing import Piece, assemble
 from tinygrad_ann.ops.shapes import sum_to
 
+
+class Undecided(ArithmeticError):
+    """Code that was traced has met a NaN, and must be run again untraced to see what that means."""
+
+
+def _refuse_nan(x: Value) -> Value:
+    if has_nan(np.asarray(x)):
+        raise Undecided
+    return x
+
+
 # A tracer has no values to decide by. It gets this mark wherever a NaN would need a decision.
-undecided = primitive("undecided", lambda x: x, lambda g, y, x: g, kind="pointwise", passes_on=True)
+undecided = primitive(
+    "undecided", lambda x: x, lambda g, y, x: g, kind="pointwise", quick=_refuse_nan, passes_on=True
+)
 # At a kink the slope is a convention, so the NaN must come back in any higher derivative.
 _at_kink = primitive(
     "at_kink",
@@ -36,10 +49,6 @@ _at_kink = primitive(
     None,
     kind="pointwise",
 )
-
-
-class Undecided(ArithmeticError):
-    """A NaN needs a decision that cannot be made here. Nothing has been changed."""
 
 
 class Pass:
@@ -73,7 +82,7 @@ def resolve(
     if part is None or shape_of(part) != shape_of(grad):
         return part  # the rule has done its own summing, or is wrong
     if MODE.get()[2] is not None:
-        return undecided(part)
+        return undecided(part) if isinstance(part, Tensor) else part
     if not has_nan(values := np.asarray(value_of(part))):
         return part
 
@@ -92,6 +101,8 @@ def resolve(
 
 def resolve_tangent(part: Operand, node: Tensor, position: int, tangent: Operand) -> Operand:
     """The same in forward mode, where `part` is `tangent` times the slope."""
+    if MODE.get()[2] is not None:
+        return undecided(part) if isinstance(part, Tensor) else part
     if not has_nan(values := np.asarray(value_of(part))):
         return part
     zero, record = value_of(tangent) == 0, node.record

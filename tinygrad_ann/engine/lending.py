@@ -30,6 +30,13 @@ def settled(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def shown(tensor: Any) -> Value:
+    """The value, for the user's code to read."""
+    if (tracer := MODE.get()[2]) is not None:
+        tracer.look(tensor)
+    return settled(tensor)._value
+
+
 def snapshot(tensor: Tensor) -> Value:
     """The value, in an array that nobody can write to."""
     if tensor._keeper is not None:
@@ -39,7 +46,7 @@ def snapshot(tensor: Tensor) -> Value:
 
 def lend(tensor: Tensor) -> Value:
     """Give the tensor a copy of its value that no graph has seen, and hand that out."""
-    if settled(tensor)._keeper is None and tensor._value.ndim:
+    if shown(tensor).ndim and tensor._keeper is None:
         # Behind a memoryview, the array that is lent can die while its memory lives on.
         tensor._value, tensor._keeper = np.asarray(tensor._value.copy().data), loan
     return tensor._value if tensor._keeper else tensor._value[()]
@@ -59,16 +66,15 @@ def loan(tensor: Tensor) -> None:
 
 def assign(tensor: Tensor, data: Any, is_tensor: bool) -> None:
     """`tensor.data = data`."""
-    tracer = MODE.get()[2]
-    if tracer is not None:
+    if is_tensor and data._requires_grad:
+        refuse_to_cut(data, "Assigning it to .data")
+    if (tracer := MODE.get()[2]) is not None:
         tracer.assign(tensor, data)
     elif data is settled(tensor)._value:  # `t.data -= step` has already changed the lent array
         tensor._changed = now()
     else:
-        if is_tensor:
-            refuse_to_cut(data, "Assigning it to .data")
-            data = settled(data)._value
-        take_over(tensor, fitted(data, tensor._value, "The new .data"))
+        value = settled(data)._value if is_tensor else data
+        take_over(tensor, fitted(value, tensor._value, "The new .data"))
 
 
 def take_over(tensor: Tensor, value: Value) -> None:

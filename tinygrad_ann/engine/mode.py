@@ -30,6 +30,9 @@ class Tracer(Protocol):
     def assign(self, tensor: Tensor, value: Any) -> None:
         """Stand in for `tensor.data = value`."""
 
+    def look(self, tensor: Tensor) -> None:
+        """Be told that the user's code is about to read a value, and may act on it."""
+
 
 class Mode(NamedTuple):
     """What happens when an operation meets a Tensor."""

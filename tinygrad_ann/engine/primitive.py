@@ -59,6 +59,7 @@ class Primitive:
     rearranges: bool = False
     selects: bool = False
     role: Role = ""
+    batches: Callable[[Any], Operand] | None = None
     built_in: bool = True
 
     def __repr__(self) -> str:
@@ -147,7 +148,7 @@ def as_seen(x: Operand, seen: Value) -> Operand:
     """An input as its node saw it: `x`, or a stand-in with the old value if it has changed."""
     if not isinstance(x, Tensor):
         return seen
-    if x is seen or lending.settled(x)._value is seen:
+    if x is seen or (x if x._op else lending.settled(x))._value is seen:
         return x
     if not x._requires_grad:
         return constant(seen)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Operand, Value, floating
-from tinygrad_ann.ops import faster_numpy
+from tinygrad_ann.ops import batching, faster_numpy
 from tinygrad_ann.ops.arithmetic import clip, exp, minimum, multiply, where
 from tinygrad_ann.ops.elementary import expm1
 from tinygrad_ann.ops.gaussian import normal_cdf
@@ -173,18 +173,21 @@ _softmax: Operation = primitive(
     _softmax_forward,
     lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True)),
     quick=faster_numpy.softmax,
+    batches=batching.along_axes,
 )
 _log_softmax: Operation = primitive(
     "log_softmax",
     _log_softmax_forward,
     lambda g, y, x, axis: g - exp(y) * g.sum(axis, keepdims=True),
     quick=faster_numpy.log_softmax,
+    batches=batching.along_axes,
 )
 _logsumexp: Operation = primitive(
     "logsumexp",
     _logsumexp_forward,
     _logsumexp_rule,
     quick=partial(_logsumexp_forward, largest=faster_numpy.largest),
+    batches=batching.along_axes,
 )
 # The nearest finite number, so that a tie between infinities is a tie and not ∞ − ∞.
 _finite: Operation = primitive(

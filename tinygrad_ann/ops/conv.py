@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Array, Shape
+from tinygrad_ann.ops import batching
 
 STRIP = 2**20  # elements in the shifted copies of an image, from which it is taken in strips
 MOST_STRIPS = 16
@@ -141,6 +142,7 @@ conv: Operation = primitive(
     lambda g, y, x, kernel, **windows: conv_transpose(g, kernel, shape=x.shape, **windows),
     lambda g, y, x, kernel, **windows: correlate(g, x, **windows),
     role="convolution",
+    batches=batching.merged(0),
 )
 conv_transpose: Operation = primitive(
     "conv_transpose",
@@ -148,6 +150,7 @@ conv_transpose: Operation = primitive(
     lambda g, y, maps, kernel, shape, **windows: conv(g, kernel, **windows),
     lambda g, y, maps, kernel, shape, **windows: correlate(maps, g, **windows),
     role="convolution",
+    batches=batching.merged(0),
 )
 correlate: Operation = primitive(
     "conv_correlate",
@@ -163,6 +166,7 @@ conv_with_bias: Operation = primitive(
     lambda g, y, x, kernel, bias, **windows: correlate(g, x, **windows),
     lambda g, y, x, kernel, bias, **windows: g.sum((0, 2, 3)),
     role="convolution",
+    batches=batching.merged(0),
 )
 
 
@@ -235,6 +239,7 @@ max_pool: Operation = primitive(
     lambda x, **windows: reduce(np.maximum, _under_taps(x, -np.inf, **windows)),
     lambda g, y, x, **windows: max_unpool(g, x, y, **windows),
     selects=True,
+    batches=batching.merged(0),
 )
 max_unpool: Operation = primitive(
     "max_unpool",
@@ -242,6 +247,7 @@ max_unpool: Operation = primitive(
     lambda g, y, pooled, x, largest, **windows: max_select(g, x, largest, **windows),
     None,
     None,
+    batches=batching.merged(0, 1, 2),
 )
 max_select: Operation = primitive(
     "max_select",
@@ -250,16 +256,19 @@ max_select: Operation = primitive(
     None,
     None,
     selects=True,
+    batches=batching.merged(0, 1, 2),
 )
 avg_pool: Operation = primitive(
     "avg_pool",
     _average,
     lambda g, y, x, **windows: avg_unpool(g, shape=x.shape, **windows),
     kind="linear",
+    batches=batching.merged(0),
 )
 avg_unpool: Operation = primitive(
     "avg_unpool",
     _share_out,
     lambda g, y, pooled, shape, **windows: avg_pool(g, **windows),
     kind="linear",
+    batches=batching.merged(0),
 )

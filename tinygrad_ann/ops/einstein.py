@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.ops import batching
 from tinygrad_ann.ops.shapes import astype, sum_to
 
 
@@ -109,7 +110,16 @@ def _einsum_rule(
     return sum_to(_einsum(*operands, subscripts=subscripts, optimize=None), x.shape)
 
 
-_einsum: Operation = primitive("einsum", _einsum_forward, _einsum_rule, variadic=True)
+def _einsum_rows(call: batching.Batch) -> Operand:
+    terms, output = _terms(call.options["subscripts"])
+    row = next(_unused_letters(call.options["subscripts"]))
+    terms = [row * has_rows + term for term, has_rows in zip(terms, call.batched)]
+    return call.run(*call.inputs, subscripts=f"{','.join(terms)}->{row}{output}")
+
+
+_einsum: Operation = primitive(
+    "einsum", _einsum_forward, _einsum_rule, variadic=True, batches=_einsum_rows
+)
 
 
 def einsum(subscripts: str, *operands: Operand, optimize: bool | str | None = None) -> Operand:

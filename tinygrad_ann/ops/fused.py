@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Array, Operand, Shape
-from tinygrad_ann.ops import faster_numpy
+from tinygrad_ann.ops import batching, faster_numpy
 from tinygrad_ann.ops.reductions import count
 from tinygrad_ann.ops.shapes import broadcast_to, sum_to
 
@@ -45,6 +45,7 @@ average: Operation = primitive(
     _average,
     lambda g, y, x, axes: broadcast_to(g / count(x, axes), x.shape),
     kind="linear",
+    batches=batching.along_axes,
 )
 # These two must be given x's own mean and variance, which saves computing them again. They have no
 # rules for those, because the rule for x already includes its effect through them.
@@ -53,9 +54,16 @@ variance_about: Operation = primitive(
     _variance,
     lambda g, y, x, mean, axes: g * (2 / count(x, axes)) * (x - mean),
     None,
+    batches=batching.along_axes,
 )
 standardize: Operation = primitive(
-    "standardize", _standardize, _standardize_rule, None, None, role="normalising"
+    "standardize",
+    _standardize,
+    _standardize_rule,
+    None,
+    None,
+    role="normalising",
+    batches=batching.along_axes,
 )
 
 
@@ -72,6 +80,7 @@ scale_shift: Operation = primitive(
     lambda g, y, x, scale, shift: sum_to(g * x, scale.shape),
     lambda g, y, x, scale, shift: sum_to(g, shift.shape),
     role="normalising",
+    batches=batching.pointwise,
 )
 running_average: Operation = primitive(
     "running_average",
@@ -94,6 +103,7 @@ masked_softmax: Operation = primitive(
     _attention_weights,
     lambda g, y, scores, axis: y * (g - (g * y).sum(axis, keepdims=True)),
     selects=True,
+    batches=batching.along_axes,
 )
 
 
@@ -112,7 +122,9 @@ def _row_numbers_quickly(indices: Array, rows: int) -> Array:
 
 
 # NumPy would count a negative index from the end, and read booleans as a mask.
-row_numbers: Operation = primitive("row_numbers", _row_numbers, None, quick=_row_numbers_quickly)
+row_numbers: Operation = primitive(
+    "row_numbers", _row_numbers, None, quick=_row_numbers_quickly, batches=batching.leading
+)
 
 
 def _random_words(key: Array, shape: Shape) -> Array:
@@ -133,4 +145,13 @@ def _dropout_mask(x: Array, key: Array, p: Array) -> Array:
     return mask
 
 
-dropout_mask: Operation = primitive("dropout_mask", _dropout_mask, None, None, None)
+dropout_mask: Operation = primitive(
+    "dropout_mask",
+    _dropout_mask,
+    None,
+    None,
+    None,
+    batches=lambda call: call.run(
+        call.with_rows(0), call.inputs[1], call.padded(2, len(call.shape(0)))
+    ),
+)

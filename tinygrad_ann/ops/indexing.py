@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ import numpy as np
 from tinygrad_ann.engine.access import is_lent, pick_from_lent
 from tinygrad_ann.engine.primitive import Operation, primitive, value_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
-from tinygrad_ann.ops import faster_numpy
+from tinygrad_ann.ops import batching, faster_numpy
 
 ARRAY = "array"
 Key: TypeAlias = tuple[Any, ...]
@@ -49,6 +49,49 @@ def along(axis: int, index: Any) -> Key:
     return (slice(None),) * axis + (index,)
 
 
+def _row_by_row(call: batching.Batch, key: Key, arrays: range) -> tuple[Key, list[Operand]] | None:
+    """The key and its arrays, led by the rows' numbers, if it begins with all of its arrays."""
+    masks = [i for i in arrays if call.inputs[i].dtype.kind == "b"]
+    if any(call.batched[i] for i in masks):
+        raise TypeError("Inside vmap, a mask might pick more from some rows: use tg.where.")
+    rest = key[len(arrays) :]
+    if masks or not all(part is None or part is ... or type(part) is slice for part in rest):
+        return None
+    ndim = max((len(call.shape(i)) for i in arrays), default=0)
+    numbers = np.arange(call.size).reshape(-1, *[1] * ndim)
+    return (ARRAY, *key), [numbers, *(call.padded(i, ndim) for i in arrays)]
+
+
+def _rows_last(x: Operand) -> Operand:
+    """Behind all that a key can reach, where NumPy will leave them whatever else it moves."""
+    return x.transpose((*range(1, x.ndim), 0))
+
+
+def _rows_first(x: Operand) -> Operand:
+    return x.transpose((x.ndim - 1, *range(x.ndim - 1)))
+
+
+def _sparing_last(key: Key) -> Key:
+    return (*key, slice(None)) if any(part is ... for part in key) else (*key, ..., slice(None))
+
+
+def _is_basic(key: Key) -> bool:
+    return all(type(part) in _FIXED or type(part) is slice for part in key)
+
+
+def _getitem_rows(call: batching.Batch) -> Operand:
+    (x, *arrays), key = call.inputs, call.options["key"]
+    if _is_basic(key):
+        return call.run(x, key=(slice(None), *key))
+    if not any(call.batched[1:]):
+        return _rows_first(call.run(_rows_last(x), *arrays, key=_sparing_last(key)))
+    if not (index := _row_by_row(call, key, range(1, len(call.inputs)))):
+        return None
+    if call.batched[0]:
+        return call.run(x, *index[1], key=index[0])
+    return call.run(x, *index[1][1:], key=key)
+
+
 _getitem: Operation = primitive(
     "getitem",
     lambda inputs, key: inputs[0][join(key, iter(inputs[1:])) if len(inputs) > 1 else key],
@@ -56,6 +99,7 @@ _getitem: Operation = primitive(
     kind="linear",
     variadic=True,
     rearranges=True,
+    batches=_getitem_rows,
 )
 
 
@@ -104,6 +148,20 @@ def _scatter_forward(
     return total
 
 
+def _scatter_rows(call: batching.Batch) -> Operand:
+    keys, starts, shape = (call.options[name] for name in ("keys", "starts", "shape"))
+    values, arrays = list(map(call.with_rows, range(len(keys)))), call.inputs[len(keys) :]
+    if all(map(_is_basic, keys)):
+        keys = tuple((slice(None), *key) for key in keys)
+        return call.run(*values, keys=keys, shape=(call.size, *shape))
+    if not any(call.batched[len(keys) :]):
+        keys, shape = tuple(map(_sparing_last, keys)), (*shape, call.size)
+        return _rows_first(call.run(*map(_rows_last, values), *arrays, keys=keys, shape=shape))
+    indices = [_row_by_row(call, key, range(*cut)) for key, cut in zip(keys, pairwise(starts))]
+    pieces = [Piece(*index, part) for index, part in zip(indices, values) if index]
+    return assemble(pieces, (call.size, *shape)) if len(pieces) == len(keys) else None
+
+
 _scatter: Operation = primitive(
     "scatter",
     _scatter_forward,
@@ -113,6 +171,7 @@ _scatter: Operation = primitive(
     kind="linear",
     variadic=True,
     quick=partial(_scatter_forward, add_at=faster_numpy.add_at),
+    batches=_scatter_rows,
 )
 
 

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand
-from tinygrad_ann.ops import faster_numpy
+from tinygrad_ann.ops import batching, faster_numpy
 from tinygrad_ann.ops.arithmetic import multiply
 from tinygrad_ann.ops.shapes import ravel, reshape, side_by_side, sum_to, transpose
 from tinygrad_ann.ops.take_repeat_pad import diagonal, take
@@ -43,6 +43,7 @@ matmul: Operation = primitive(
     _matmul_by_left,
     _matmul_by_right,
     role="product",
+    batches=batching.product,
     doc="a @ b, for vectors, matrices and stacks of matrices.",
 )
 
@@ -55,6 +56,7 @@ _linear: Operation = primitive(
     lambda g, y, x, weight, bias: sum_to(g, bias.shape),
     quick=faster_numpy.affine,
     role="product",
+    batches=batching.affine,
 )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Value
+from tinygrad_ann.ops import batching
 from tinygrad_ann.ops.arithmetic import multiply
 from tinygrad_ann.ops.reductions import product_of_others
 from tinygrad_ann.ops.shapes import copy, sum_to
@@ -16,6 +17,7 @@ inv: Operation = primitive(
     "inv",
     np.linalg.inv,
     lambda g, y, a: -(y.mT @ g @ y.mT),
+    batches=batching.leading,
     doc="The inverse of a matrix. A singular one is an error.",
 )
 
@@ -30,11 +32,19 @@ def _solve_by_matrix(g: Operand, y: Operand, a: Operand, b: Operand) -> Operand:
     return sum_to(-by_b[..., None] * y[..., None, :] if b.ndim == 1 else -by_b @ y.mT, a.shape)
 
 
+def _solve_rows(call: batching.Batch) -> Operand:
+    a, b = call.inputs
+    if len(call.shape(1)) == 1:
+        return batching.pointwise(call._replace(inputs=[a, b[..., None]]))[..., 0]
+    return batching.pointwise(call)
+
+
 solve: Operation = primitive(
     "solve",
     np.linalg.solve,
     _solve_by_matrix,
     lambda g, y, a, b: sum_to(_solve_transposed(a, g, vectors=b.ndim == 1), b.shape),
+    batches=_solve_rows,
     doc="The x for which `a @ x` is `b`. A singular `a` is an error.",
 )
 
@@ -64,21 +74,29 @@ def _refuse_singular(a: Value) -> Value:
     return a
 
 
-_far_from_singular: Operation = primitive("nonsingular", _refuse_singular, lambda g, y, a: g)
-_cofactors: Operation = primitive("cofactors", _cofactors_forward, _cofactors_rule, None)
+_far_from_singular: Operation = primitive(
+    "nonsingular", _refuse_singular, lambda g, y, a: g, batches=batching.leading
+)
+_cofactors: Operation = primitive(
+    "cofactors", _cofactors_forward, _cofactors_rule, None, batches=batching.leading
+)
 det: Operation = primitive(
     "det",
     np.linalg.det,
     lambda g, y, a: g[..., None, None] * _cofactors(a, y),
+    batches=batching.leading,
     doc="The determinant. At a singular matrix its gradient is exact, and its Hessian an error.",
 )
 # One factorisation gives both parts. The logarithm is then joined to the matrix that it came from.
-_slogdet: Operation = primitive("slogdet", lambda a: np.array(np.linalg.slogdet(a)), None)
+_slogdet: Operation = primitive(
+    "slogdet", lambda a: np.stack(np.linalg.slogdet(a), -1), None, batches=batching.leading
+)
 _logabsdet: Operation = primitive(
     "logabsdet",
-    lambda a, both: both[1],
+    lambda a, both: both[..., 1][()],
     lambda g, y, a, both: g[..., None, None] * inv(a).mT,
     None,
+    batches=batching.leading,
 )
 
 
@@ -92,7 +110,7 @@ class SlogdetResult(NamedTuple):
 def slogdet(a: Operand) -> SlogdetResult:
     """The sign of the determinant, which has no gradient, and the logarithm of its size."""
     both = _slogdet(a)
-    return SlogdetResult(both[0], _logabsdet(a, both))
+    return SlogdetResult(both[..., 0][()], _logabsdet(a, both))
 
 
 def _cholesky_rule(g: Operand, y: Operand, a: Operand) -> Operand:
@@ -107,6 +125,7 @@ cholesky: Operation = primitive(
     "cholesky",
     lambda a: np.linalg.cholesky(a),
     _cholesky_rule,
+    batches=batching.leading,
     doc="The lower triangle L for which L @ L.T is the matrix. As in NumPy, only the matrix's "
     "lower triangle is read, so only that gets a gradient.",
 )

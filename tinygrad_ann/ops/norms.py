@@ -12,6 +12,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Operand, Value, floating
+from tinygrad_ann.ops import batching
 from tinygrad_ann.ops.arithmetic import abs, multiply, sign
 from tinygrad_ann.ops.elementary import over_length
 from tinygrad_ann.ops.faster_numpy import WIDE_FLOATS, root_of_squares
@@ -91,11 +92,17 @@ def _std_rule(g: Operand, y: Operand, x: Operand, axis: Axis, ddof: float, **_: 
     return aligned(g / _freedom(x, axis, ddof), x, axis) * standardised
 
 
-_var: Operation = primitive("var", _variance, _var_rule)
+_var: Operation = primitive("var", _variance, _var_rule, batches=batching.along_axes)
 _std: Operation = primitive(
-    "std", _std_forward, _std_rule, quick=partial(_std_forward, norm=_quick_norm)
+    "std",
+    _std_forward,
+    _std_rule,
+    quick=partial(_std_forward, norm=_quick_norm),
+    batches=batching.along_axes,
 )
-_norm: Operation = primitive("norm", _norm_forward, _norm_rule, quick=_quick_norm)
+_norm: Operation = primitive(
+    "norm", _norm_forward, _norm_rule, quick=_quick_norm, batches=batching.along_axes
+)
 
 
 @explains_keywords

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.ops import batching
 from tinygrad_ann.ops.arithmetic import multiply, where
 from tinygrad_ann.ops.faster_numpy import WIDE_FLOATS
 from tinygrad_ann.ops.indexing import along, getitem
@@ -69,18 +70,21 @@ _sum: Operation = primitive(
     add_up,
     lambda g, y, x, axis, keepdims: spread(aligned(g, x, axis), shape=x.shape),
     kind="linear",
+    batches=batching.along_axes,
 )
 _mean: Operation = primitive(
     "mean",
     _mean_forward,
     lambda g, y, x, axis, keepdims: spread(aligned(g, x, axis) / count(x, axis), shape=x.shape),
     kind="linear",
+    batches=batching.along_axes,
 )
 _cumsum: Operation = primitive(
     "cumsum",
     np.add.accumulate,
     lambda g, y, x, axis: _reversed(_cumsum(_reversed(g, axis), axis=axis), axis),
     kind="linear",
+    batches=batching.along_axes,
 )
 
 
@@ -170,8 +174,10 @@ def _prod_rule(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: bool) -
     return aligned(g, x, axis) * product_of_others(x, axis)
 
 
-_prod: Operation = primitive("prod", np.multiply.reduce, _prod_rule)
-_cumprod: Operation = primitive("cumprod", np.multiply.accumulate, _cumprod_rule)
+_prod: Operation = primitive("prod", np.multiply.reduce, _prod_rule, batches=batching.along_axes)
+_cumprod: Operation = primitive(
+    "cumprod", np.multiply.accumulate, _cumprod_rule, batches=batching.along_axes
+)
 
 
 @explains_keywords
@@ -195,12 +201,16 @@ def _share_among_ties(g: Operand, y: Operand, x: Operand, axis: Axis, keepdims: 
     return winners * (aligned(g, x, axis) / winners.sum(axis, keepdims=True))
 
 
-_max: Operation = primitive("max", np.maximum.reduce, _share_among_ties, selects=True)
-_min: Operation = primitive("min", np.minimum.reduce, _share_among_ties, selects=True)
-_argmax: Operation = primitive("argmax", np.argmax, None)
-_argmin: Operation = primitive("argmin", np.argmin, None)
-_any: Operation = primitive("any", np.logical_or.reduce, None)
-_all: Operation = primitive("all", np.logical_and.reduce, None)
+_max: Operation = primitive(
+    "max", np.maximum.reduce, _share_among_ties, selects=True, batches=batching.along_axes
+)
+_min: Operation = primitive(
+    "min", np.minimum.reduce, _share_among_ties, selects=True, batches=batching.along_axes
+)
+_argmax: Operation = primitive("argmax", np.argmax, None, batches=batching.along_one_axis)
+_argmin: Operation = primitive("argmin", np.argmin, None, batches=batching.along_one_axis)
+_any: Operation = primitive("any", np.logical_or.reduce, None, batches=batching.along_axes)
+_all: Operation = primitive("all", np.logical_and.reduce, None, batches=batching.along_axes)
 
 
 @explains_keywords

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, shape_of
 from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Shape, Value
-from tinygrad_ann.ops import faster_numpy
+from tinygrad_ann.ops import batching, faster_numpy
 from tinygrad_ann.ops.indexing import along, getitem
 from tinygrad_ann.ops.pytorch_hints import explains_keywords
 
@@ -40,6 +40,11 @@ def side_by_side(*operands: Operand) -> Sequence[Operand]:
     return [number(x) if isinstance(x, (float, np.floating)) else x for x in operands]
 
 
+def _broadcast_rows(call: batching.Batch) -> Operand:
+    shape = call.options["shape"]
+    return call.run(call.padded(0, len(shape)), shape=(call.size, *shape))
+
+
 @lru_cache(maxsize=256)
 def _inverse(order: Shape) -> Shape:
     return tuple(map(order.index, range(len(order))))
@@ -51,6 +56,7 @@ _reshape: Operation = primitive(
     lambda g, y, x, shape: g.reshape(x.shape),
     kind="linear",
     rearranges=True,
+    batches=batching.with_option("shape", lambda shape, size: (size, *shape)),
 )
 _transpose: Operation = primitive(
     "transpose",
@@ -58,6 +64,7 @@ _transpose: Operation = primitive(
     lambda g, y, x, axes: g.transpose(_inverse(axes)),
     kind="linear",
     rearranges=True,
+    batches=batching.with_option("axes", lambda axes, _: (0, *[i + 1 for i in axes])),
 )
 spread: Operation = primitive(
     "broadcast_to",
@@ -66,6 +73,7 @@ spread: Operation = primitive(
     kind="linear",
     quick=faster_numpy.broadcast_to,
     rearranges=True,
+    batches=_broadcast_rows,
 )
 _copy: Operation = primitive(
     "copy", lambda x: numpy_value(x).copy(), lambda g, y, x: g, kind="pointwise", passes_on=True
@@ -76,6 +84,7 @@ _astype: Operation = primitive(
     lambda g, y, x, dtype: g,
     kind="linear",
     passes_on=True,
+    batches=batching.leading,
 )
 _stack: Operation = primitive(
     "stack",
@@ -84,6 +93,7 @@ _stack: Operation = primitive(
     kind="linear",
     variadic=True,
     quick=faster_numpy.stack,
+    batches=batching.along_axes,
 )
 _concatenate: Operation = primitive(
     "concatenate",
@@ -93,6 +103,7 @@ _concatenate: Operation = primitive(
     ],
     kind="linear",
     variadic=True,
+    batches=batching.along_axes,
 )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.values import Operand, Value
+from tinygrad_ann.ops import batching
 from tinygrad_ann.ops.pytorch_hints import explains_keywords
 from tinygrad_ann.ops.take_repeat_pad import line_by_line, on_one_axis
 
@@ -38,6 +39,7 @@ _unsort: Operation = primitive(
     lambda g, y, values, x, ordered, axis: _resort(g, x, ordered, axis=axis),
     None,
     None,
+    batches=batching.along_axes,
 )
 _resort: Operation = primitive(
     "resort",
@@ -45,11 +47,16 @@ _resort: Operation = primitive(
     lambda g, y, values, x, ordered, axis: _unsort(g, x, ordered, axis=axis),
     None,
     None,
+    batches=batching.along_axes,
 )
 _sort: Operation = primitive(
-    "sort", np.sort, lambda g, y, x, axis: _unsort(g, x, y, axis=axis), selects=True
+    "sort",
+    np.sort,
+    lambda g, y, x, axis: _unsort(g, x, y, axis=axis),
+    selects=True,
+    batches=batching.along_axes,
 )
-_argsort: Operation = primitive("argsort", np.argsort, None)
+_argsort: Operation = primitive("argsort", np.argsort, None, batches=batching.along_one_axis)
 
 
 @explains_keywords

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive, shape_of
 from tinygrad_ann.engine.values import Operand, Shape, Value
+from tinygrad_ann.ops import batching
 from tinygrad_ann.ops.arithmetic import subtract, where
 from tinygrad_ann.ops.indexing import ARRAY, Key, Piece, along, assemble, getitem
 from tinygrad_ann.ops.logic import not_equal
@@ -141,6 +142,7 @@ _roll: Operation = primitive(
     lambda g, y, x, shifts: _roll(g, shifts=tuple([(-shift, axis) for shift, axis in shifts])),
     kind="linear",
     rearranges=True,
+    batches=batching.with_option("shifts", lambda old, _: tuple((n, i + 1) for n, i in old)),
 )
 
 
@@ -205,7 +207,11 @@ def _pad_with_zeros(x: Value, widths: tuple[Shape, ...]) -> Value:
 
 
 _pad: Operation = primitive(
-    "pad", _pad_with_zeros, lambda g, y, x, widths: g[_interior(x.shape, widths)], kind="linear"
+    "pad",
+    _pad_with_zeros,
+    lambda g, y, x, widths: g[_interior(x.shape, widths)],
+    kind="linear",
+    batches=batching.with_option("widths", lambda widths, _: ((0, 0), *widths)),
 )
 
 

@@ -133,6 +133,9 @@ class _Tracer:
         term = applied(spelling(op), *args, shape=shape)._replace(options=options)
         return self.tensor(result, _tidied(term, values, result))
 
+    def look(self, tensor: Tensor) -> None:
+        """A value that is read needs no note."""
+
     def assign(self, tensor: Tensor, value: Any) -> None:
         raise TypeError("A rule that assigns to a tensor has no formula.")
 

@@ -39,7 +39,7 @@ from tinygrad_ann.nn.losses.saturation import (
     mended,
     traced_back,
 )
-from tinygrad_ann.ops import faster_numpy, log_softmax, relu, softmax, where
+from tinygrad_ann.ops import batching, faster_numpy, log_softmax, relu, softmax, where
 from tinygrad_ann.ops.indexing import getitem
 from tinygrad_ann.ops.logits import logits_of
 
@@ -125,7 +125,7 @@ def _nll_rule(g: Operand, y: Operand, log_p: Operand, labels: Operand, reduction
     return where(_one_hot(labels, classes=log_p.shape[-1]), g * share, 0)
 
 
-_one_hot: Operation = primitive("one_hot", _one_hot_forward, None)
+_one_hot: Operation = primitive("one_hot", _one_hot_forward, None, batches=batching.leading)
 _cross_entropy: Operation = primitive(
     "cross_entropy",
     _cross_entropy_forward,
@@ -133,12 +133,20 @@ _cross_entropy: Operation = primitive(
     None,
     quick=_cross_entropy_quick,
     role="loss",
+    batches=batching.of_labels,
 )
 _check_logits: Operation = primitive(
-    "check_logits", _ask_if_probabilities, lambda g, y, z: g, passes_on=True
+    "check_logits",
+    _ask_if_probabilities,
+    lambda g, y, z: g,
+    passes_on=True,
+    batches=batching.leading,
 )
 _log_probability: Operation = primitive(  # steep, but finite, at 0
-    "log_probability", _log_probability_forward, lambda g, y, p: g / where(p == 0, 1e-12, p)
+    "log_probability",
+    _log_probability_forward,
+    lambda g, y, p: g / where(p == 0, 1e-12, p),
+    batches=batching.leading,
 )
 _nll: Operation = primitive(
     "nll",
@@ -147,6 +155,7 @@ _nll: Operation = primitive(
     None,
     selects=True,
     role="loss",
+    batches=batching.of_labels,
 )
 
 

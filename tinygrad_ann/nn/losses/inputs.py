@@ -14,7 +14,7 @@ from tinygrad_ann import ops
 from tinygrad_ann.engine.primitive import Operation, Refusal, is_tensor, primitive
 from tinygrad_ann.engine.values import Operand, Shape, Value
 from tinygrad_ann.nn import arguments
-from tinygrad_ann.ops import faster_numpy
+from tinygrad_ann.ops import batching, faster_numpy
 from tinygrad_ann.ops.shapes import astype, reshape
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -190,11 +190,15 @@ def _weights_forward(w: Value) -> Value:
 
 def _check(name: str, forward: Callable[[Value], Value], quick: Any = None) -> Operation:
     """An operation that hands its input on, unless `forward` objects."""
-    return primitive(name, forward, lambda g, y, x: g, passes_on=True, quick=quick)
+    return primitive(
+        name, forward, lambda g, y, x: g, passes_on=True, quick=quick, batches=batching.leading
+    )
 
 
 check_targets: Operation = _check("check_targets", _targets_forward, _targets_quick)
 check_distribution: Operation = _check("check_distribution", require_distribution)
 _check_weights: Operation = _check("check_weights", _weights_forward)
-check_labels: Operation = primitive("check_labels", _labels_forward, None, quick=_labels_quick)
-as_signs: Operation = primitive("signs", _signs_forward, None)
+check_labels: Operation = primitive(
+    "check_labels", _labels_forward, None, quick=_labels_quick, batches=batching.leading
+)
+as_signs: Operation = primitive("signs", _signs_forward, None, batches=batching.leading)
