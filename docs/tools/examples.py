@@ -24,6 +24,7 @@ PICTURES = {
     "mnist": ["graph.png"],
     "mnist_conv": ["distorted.png", "--epochs=1", "--images=640", "--validate"],
     "mnist_rows": ["rows.png"],
+    "mnist_generate": ["between.png"],
     "differential_equation": ["spring.png"],
     "own_operation": ["graph.png"],
 }

@@ -1,4 +1,4 @@
-"""The three examples that read MNIST: shortened, and at full length."""
+"""The examples that read MNIST: shortened, and at full length."""
 
 import struct
 
@@ -76,3 +76,18 @@ def test_an_lstm_and_attention_read_rows(run, arguments, least):
         assert accuracy >= least
         assert f"{name}: {accuracy:.2%}" in lesson.printed
     assert lesson.saved == {"rows.png"}
+
+
+@lengths("--epochs 1 --images 6400", 0.1, 0.6)
+def test_an_autoencoder_draws_digits(run, arguments, least):
+    lesson = run("mnist_generate", *arguments)
+    real = lesson.x_test[:2000]
+
+    def distance(images):
+        """The mean squared distance from each image to the nearest real digit."""
+        squares = (images**2).sum(1)[:, None] - 2 * images @ real.T + (real**2).sum(1)
+        return squares.min(1).mean()
+
+    assert distance(lesson.invented) < distance(lesson.x[:40])
+    assert lesson.invented.var(0).sum() > least * real.var(0).sum() / 2  # they are not all alike
+    assert lesson.saved == {"invented.png", "between.png"}

@@ -71,6 +71,23 @@ def _over_time(cell: Cell, quick: Callable[..., Operand] | None = None) -> Compo
     return pure(Composite(states, quick or states))
 
 
+def _quick_gru(
+    x: Operand, start: Operand, weight_ih: Operand, weight_hh: Operand, *biases: Operand
+) -> Operand:
+    """The GRU's states, with the weights cut into their three parts once, and not at every step."""
+    bias_ih, bias_hh = [ops.split(bias, 3) for bias in biases] or [[None] * 3] * 2
+    if biases:  # the gates need only the sum of their two
+        bias_ih = [bias_ih[0] + bias_hh[0], bias_ih[1] + bias_hh[1], bias_ih[2]]
+    x, h, states = x.swapaxes(0, 1), start[0], []
+    from_input = [ops.linear(x, w, b) for w, b in zip(_columns(weight_ih, 3), bias_ih)]
+    w_r, w_z, w_n = _columns(weight_hh, 3)
+    for x_r, x_z, x_n in zip(*from_input):
+        reset, update = ops.sigmoid(x_r + h @ w_r), ops.sigmoid(x_z + h @ w_z)
+        candidate = ops.tanh(x_n + reset * ops.linear(h, w_n, bias_hh[2]))
+        states.append(h := candidate + update * (h - candidate))
+    return ops.stack(states)[:, None]
+
+
 _RNNS = {"tanh": _over_time(_tanh_cell), "relu": _over_time(_relu_cell)}
 
 
@@ -254,7 +271,7 @@ class GRU(Recurrent):
     """
 
     gates = 3
-    _states = _over_time(_gru_cell)
+    _states = _over_time(_gru_cell, quick=_quick_gru)
 
 
 @pure

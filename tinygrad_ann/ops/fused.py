@@ -25,6 +25,26 @@ def _variance(x: Array, mean: Array, axes: Shape) -> Array:
     return _average(squares, axes)
 
 
+def _variance_quickly(x: Array, mean: Array, axes: Shape) -> Array:
+    if x.ndim == 2 and axes == (1,):
+        with np.errstate(over="ignore", invalid="ignore"):
+            variance: Array = np.vecdot(x, x)[:, None] / x.shape[1] - mean * mean
+            if np.all((mean * mean < variance) & (variance < np.inf)):  # so no digits cancelled
+                return variance
+    return _variance(x, mean, axes)
+
+
+def _total_product_quickly(a: Array, b: Array, axes: Shape) -> Array:
+    if a.shape == b.shape and a.flags.c_contiguous and b.flags.c_contiguous and a.size:
+        *leading, width = a.shape
+        if axes == (len(leading),):
+            return np.asarray(np.vecdot(a, b))[..., None]
+        if axes == tuple(range(len(leading))):
+            columns: Array = np.einsum("ij,ij->j", a.reshape(-1, width), b.reshape(-1, width))
+            return columns.reshape(*[1] * len(leading), width)
+    return np.asarray(faster_numpy.total(a * b, axes))
+
+
 def _standardize(x: Array, mean: Array, variance: Array, axes: Shape, eps: float) -> Array:
     y: Array = x - mean
     y *= 1 / np.sqrt(variance + eps)
@@ -35,7 +55,7 @@ def _standardize_rule(
     g: Operand, y: Operand, x: Operand, mean: Operand, variance: Operand, axes: Shape, eps: float
 ) -> Operand:
     part = g - average(g, axes=axes)
-    part -= y * average(g * y, axes=axes)
+    part -= y * (total_product(g, y, axes=axes) / count(x, axes))
     part *= 1 / np.sqrt(variance + eps)
     return part
 
@@ -47,6 +67,14 @@ average: Operation = primitive(
     kind="linear",
     batches=batching.along_axes,
 )
+total_product: Operation = primitive(  # Σ a·b over `axes`, which stay
+    "total_product",
+    lambda a, b, axes: np.add.reduce(a * b, axes, keepdims=True),
+    lambda g, y, a, b, axes: g * b,
+    lambda g, y, a, b, axes: g * a,
+    batches=batching.along_axes,
+    quick=_total_product_quickly,
+)
 # These two must be given x's own mean and variance, which saves computing them again. They have no
 # rules for those, because the rule for x already includes its effect through them.
 variance_about: Operation = primitive(
@@ -55,6 +83,7 @@ variance_about: Operation = primitive(
     lambda g, y, x, mean, axes: g * (2 / count(x, axes)) * (x - mean),
     None,
     batches=batching.along_axes,
+    quick=_variance_quickly,
 )
 standardize: Operation = primitive(
     "standardize",
@@ -73,11 +102,17 @@ def _scale_shift(x: Array, scale: Array, shift: Array) -> Array:
     return y
 
 
+def _scale_rule(g: Operand, y: Operand, x: Operand, scale: Operand, shift: Operand) -> Operand:
+    lengths = (1,) * (g.ndim - scale.ndim) + scale.shape
+    axes = tuple(axis for axis, length in enumerate(lengths) if length == 1)
+    return total_product(g, x, axes=axes).reshape(scale.shape)
+
+
 scale_shift: Operation = primitive(
     "scale_shift",
     _scale_shift,
     lambda g, y, x, scale, shift: g * scale,
-    lambda g, y, x, scale, shift: sum_to(g * x, scale.shape),
+    _scale_rule,
     lambda g, y, x, scale, shift: sum_to(g, shift.shape),
     role="normalising",
     batches=batching.pointwise,
