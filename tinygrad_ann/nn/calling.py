@@ -30,7 +30,7 @@ def functional_call(
     if not isinstance(model, Module) or not isinstance(parameters, Mapping):
         raise TypeError("Write functional_call(model, parameters, x), with a Module and a dict.")
     with _substituting, ExitStack() as undo:
-        held = {member.path: member.item for member in members(model, Module)}
+        held = {path: item for path, item, _, _ in members(model, Module)}
         substitutes = {}
         for key, value in parameters.items():
             own = held.get(path_in(key))

@@ -29,12 +29,12 @@ def path_in(key: str) -> str:
 def constants_among(members: Iterable[Member], weights: Mapping[str, Tensor]) -> dict[str, Member]:
     """The numbers that are neither `weights` nor part of a graph, by path."""
     return {
-        member.path: member
-        for member in members
-        if member.path not in weights
-        and isinstance(member.item, Tensor | np.ndarray | np.generic)
-        and member.item.dtype.kind in "fiub"
-        and getattr(member.item, "op", None) is None
+        path: (path, item, holder, key)
+        for path, item, holder, key in members
+        if path not in weights
+        and isinstance(item, Tensor | np.ndarray | np.generic)
+        and item.dtype.kind in "fiub"
+        and getattr(item, "op", None) is None
     }
 
 
@@ -54,7 +54,7 @@ def setter(
         owner, _, name = path_in(key).rpartition(".")
         if owner not in modules or getattr(modules[owner], name, None) is not None:
             return lambda: None  # an item of a list or dict that the model fills as it runs
-        member = Member(path_in(key), None, vars(modules[owner]), name)
+        member = path_in(key), None, vars(modules[owner]), name
     path, item, holder, place = member
     if item is not None and np.array_equal(value_of(item), value, equal_nan=True):
         return lambda: None

@@ -3,39 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tinygrad_ann.engine.tensor import Tensor
 
-
-class Member(NamedTuple):
-    """`item`, its dotted `path`, and the place where it is kept: `holder[key]`."""
-
-    path: str
-    item: Any
-    holder: Any
-    key: Any
+# A dotted path, the item there, and the place where that is kept: `holder[key]`.
+Member: TypeAlias = tuple[str, Any, Any, Any]
+_ARRAYS = np.ndarray, np.generic
 
 
 def members(root: Any, owner: type) -> Iterator[Member]:
     """Each object of the class `owner` and each tensor, once, and each array wherever it is."""
     seen = set()
-    kinds = (owner, Tensor, np.ndarray, np.generic, list, tuple, dict)
-    unvisited = [Member("", root, None, None)]
+    kinds = (owner, Tensor, list, tuple, dict, *_ARRAYS)
+    unvisited: list[Member] = [("", root, None, None)]
     while unvisited:
-        path, item, *_ = member = unvisited.pop()
-        if isinstance(item, (np.ndarray, np.generic)):
+        path, item, _, _ = member = unvisited.pop()
+        if id(item) in seen and not isinstance(item, _ARRAYS):
+            continue
+        seen.add(id(item))
+        if isinstance(item, owner):
             yield member
-        elif id(item) not in seen:
-            seen.add(id(item))
-            if isinstance(item, (owner, Tensor)):
-                yield member
-            if not isinstance(item, Tensor):
-                inner = vars(item) if isinstance(item, owner) else item
-                pairs = inner.items() if isinstance(inner, dict) else enumerate(inner)
-                found = [(key, x) for key, x in pairs if isinstance(x, kinds)]
-                unvisited += [
-                    Member(f"{path}.{k}".lstrip("."), x, inner, k) for k, x in found[::-1]
-                ]
+            item = vars(item)
+        elif not isinstance(item, (list, tuple, dict)):
+            yield member
+            continue
+        prefix = f"{path}." if path else ""
+        pairs = item.items() if isinstance(item, dict) else enumerate(item)
+        unvisited += [(f"{prefix}{k}", x, item, k) for k, x in pairs if isinstance(x, kinds)][::-1]

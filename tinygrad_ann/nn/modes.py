@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,22 +46,23 @@ def training_mode(model: Model) -> Iterator[None]:
         undo()
 
 
-@contextmanager
-def evaluation_mode(model: Model) -> Iterator[None]:
+def evaluation_mode(model: Model) -> AbstractContextManager[None]:
     """Switch them off: in a module, in a method's module, or in those that a function calls."""
+    owner = getattr(model, "__self__", model)
+    return _switched_off(owner) if isinstance(owner, Module) else _switched_off_when_called()
+
+
+@contextmanager
+def _switched_off_when_called() -> Iterator[None]:
     seen: dict[int, Module] = {}
-    with ExitStack() as stack:
 
-        def switch_off(module: Module, run: Callable[[], Any] = lambda: None) -> Any:
-            if id(module) not in seen:
-                seen.update((id(each), each) for each in modules_of(module))
-                stack.enter_context(_switched_off(module))
-            return run()
+    def switch_off(module: Module, run: Callable[[], Any]) -> Any:
+        if id(module) not in seen:
+            seen.update((id(each), each) for each in modules_of(module))
+            stack.enter_context(_switched_off(module))
+        return run()
 
-        if isinstance(owner := getattr(model, "__self__", model), Module):
-            switch_off(owner)
-        else:
-            stack.enter_context(intercepting(switch_off))
+    with ExitStack() as stack, intercepting(switch_off):
         yield
 
 

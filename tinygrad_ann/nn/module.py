@@ -161,15 +161,15 @@ class Module:
     def named_members(self) -> Iterator[tuple[str, Any]]:
         """Every module and tensor inside this one, once each, with its dotted path."""
         found = members(self, Module)
-        return ((path, item) for path, item, *_ in found if isinstance(item, Module | Tensor))
+        return ((path, item) for path, item, _, _ in found if isinstance(item, (Module, Tensor)))
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and each one inside it, with its dotted path."""
-        return [(path, item) for path, item in self.named_members() if isinstance(item, Module)]
+        return [(path, x) for path, x, _, _ in members(self, Module) if isinstance(x, Module)]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each Parameter, frozen or not, and any other leaf that requires a gradient."""
-        return [(path, item) for path, item in self.named_members() if _is_parameter(item)]
+        return [(path, x) for path, x, _, _ in members(self, Module) if _is_parameter(x)]
 
     def parameters(self) -> list[Tensor]:
         """The tensors to hand to an optimiser."""
