@@ -19,7 +19,7 @@ BATCH = 2  # not 1, which broadcasting and squeezing treat specially
 
 
 @dataclass
-class Row:
+class SummaryRow:
     """One call of a module. Shapes are those of one sample, and of the first tensor if several."""
 
     module: Module
@@ -45,7 +45,7 @@ class Row:
 class Summary:
     """A model's `rows`, in the order in which they run. It prints as a table."""
 
-    rows: list[Row]
+    rows: list[SummaryRow]
     total: int
     trainable: int
 
@@ -77,13 +77,13 @@ def summary(model: Module, input_shape: int | Sequence[int]) -> Summary:
         raise TypeError(f"summary needs a Module, not a {type(model).__name__}.")
     shape = [count("Each size in input_shape", n) for n in np.atleast_1d(input_shape).tolist()]
     parameters = model.parameters()
-    rows: list[Row] = []
-    running: list[Row] = []
+    rows: list[SummaryRow] = []
+    running: list[SummaryRow] = []
     counted: set[Tensor] = set()
 
     def watched(path: str, module: Module, forward: Callable[..., Any]) -> Callable[..., Any]:
         def noting_shapes(*inputs: Any, **options: Any) -> Any:
-            row = Row(module, path, len(running), _sample_shape(inputs))
+            row = SummaryRow(module, path, len(running), _sample_shape(inputs))
             if running:
                 running[-1].has_children = True
             rows.append(row)
