@@ -175,3 +175,15 @@ def test_a_loss_depends_only_on_the_values_of_its_arguments_or_raises(loss, targ
             for result in results[1:]:
                 assert_allclose(result, results[0], rtol=1e-9, atol=1e-12)
         assert values or ending is not tg.softmax
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.slow)])
+def test_a_compiled_step_finds_the_logits_too(backend):
+    z, scores = leaf([[-1000.0], [0]]), leaf([[-1000.0, 0]])
+    loss = lambda: bce(tg.sigmoid(z)[:, 0], [1, 1]) + nn.cross_entropy(tg.softmax(scores), [0])
+    step = tg.compile(loss, tg.optim.SGD([z, scores], lr=0), backend)
+    assert_allclose([step(), step()], 1500 + np.log(2) / 2)
+    assert step.fallback is None
+    wrong = lambda: bce_logits(tg.sigmoid(z)[:, 0], [1, 1])
+    with pytest.raises(ValueError, match="through a sigmoid"):
+        tg.compile(wrong, tg.optim.SGD([z]), backend)()

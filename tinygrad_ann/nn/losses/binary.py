@@ -21,7 +21,6 @@ from tinygrad_ann.nn.losses.meaning import (
     predicts,
 )
 from tinygrad_ann.nn.losses.saturation import (
-    has_values,
     limits,
     log_odds,
     may_leave,
@@ -127,7 +126,7 @@ def binary_cross_entropy_with_logits(
     z = as_prediction(name, prediction, reduction)
     if logits_of(z):
         return binary_cross_entropy(z, target, reduction, weight=weight, pos_weight=pos_weight)
-    if has_values() and traced_back(z)[0]:
+    if traced_back(z)[0]:
         raise ValueError(
             f"{name} applies a sigmoid, but the prediction has been through a sigmoid or a softmax "
             "already. Leave that out of the model, or use binary_cross_entropy."
