@@ -42,3 +42,22 @@ def test_values_and_updates(name, backend, data):
     else:
         assert step.program.backend == backend
         assert set(step.left_to_numpy) <= LEFT_TO_NUMPY
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", RECIPES)
+@settings(SEEDED, max_examples=2, phases=[Phase.generate])
+@given(st.data())
+def test_a_compiled_gradient_equals_the_eager_one(name, backend, data):
+    arrays, call = RECIPES[name](Draws(data))
+    total = lambda xs, scale: tg.sin(call(getattr(tg, name, None), *xs) * scale).sum()
+    gradient = tg.grad(total, (0, 1))
+    compiled, arguments = tg.compile(gradient, backend=backend), (tuple(arrays), np.array(0.5))
+    with np.errstate(all="ignore"):
+        (actual, by_scale), (expected, expected_by_scale) = (
+            compiled(*arguments),
+            gradient(*arguments),
+        )
+    for ours, wanted in zip((*actual, by_scale), (*expected, expected_by_scale), strict=True):
+        np.testing.assert_allclose(ours, wanted, rtol=1e-9, atol=1e-9)
+    assert compiled.fallback is None or "mask" in compiled.fallback

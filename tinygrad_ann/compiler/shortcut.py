@@ -16,6 +16,7 @@ from tinygrad_ann.engine.random import RandomKey, draw_keys, generator
 from tinygrad_ann.engine.tensor import Tensor, constant
 from tinygrad_ann.engine.values import Array, Value
 
+_OUR_KEEPERS = (type(None), Home, Run)  # under which a value stays as it is for one call
 _LEAVES = (np.ndarray, Tensor, Event)
 
 
@@ -139,7 +140,7 @@ class Shortcut:
             inputs[position] = arrays[index]
         for position, tensor, dtype, requires_grad in self._read:
             value, keeper, now = peek(tensor)
-            inputs[position] = value if keeper is None or type(keeper) is Home else snapshot(tensor)
+            inputs[position] = value if type(keeper) in _OUR_KEEPERS else snapshot(tensor)
             if now is not requires_grad or value.dtype != dtype:
                 return None
         return inputs
