@@ -41,10 +41,11 @@ def violation():
 
 # The loss holds a second derivative, so its gradient is a third. L-BFGS suits so smooth a problem.
 optimizer = optim.LBFGS(model.parameters())
-for step in range(1, args.steps + 1):
-    optimizer.step(violation)
-    if step % 20 == 0:
-        print(f"step {step}: loss {violation():.1e}")
+step = tg.compile(violation, optimizer)  # does what optimizer.step(violation) does, but sooner
+for count in range(1, args.steps + 1):
+    step()
+    if count % 20 == 0:
+        print(f"step {count}: loss {violation():.1e}")
 
 # This equation can also be solved with a pencil, which gives us a check.
 t = np.linspace(0, duration, 301)

@@ -72,7 +72,18 @@ for title, model in models.items():
     print(f"{title:24}", tg.predict(model, x).ravel())
 
 # Two ReLUs have none to spare. One that is off at all four corners gets no gradient, and stays off.
-attempts = [train(nn.MLP([2, 2, 1], activation="relu")) for _ in range(args.starts)]
+# To see how often, train many at once: each weight gets a first axis, which `vmap` goes along.
+attempts = [nn.MLP([2, 2, 1], activation="relu") for _ in range(args.starts)]
+starts = [model.state_dict() for model in attempts]
+stacked = {name: nn.Parameter(np.stack([start[name] for start in starts])) for name in starts[0]}
+losses = tg.vmap(lambda weights: nn.mse_loss(nn.functional_call(attempts[0], weights, x), y))
+optimizer = optim.Adam(stacked.values(), lr=0.03)
+for _ in range(1500):
+    optimizer.zero_grad()
+    losses(stacked).sum().backward()  # each network gets the gradient of its own loss
+    optimizer.step()
+for i, model in enumerate(attempts):
+    model.load_state_dict({name: weights.data[i] for name, weights in stacked.items()})
 stuck = [model for model in attempts if not solves_xor(model)]
 print(f"\nA 2-2-1 ReLU network got stuck in {len(stuck)} of {len(attempts)} random starts.")
 

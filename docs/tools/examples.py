@@ -27,6 +27,7 @@ PICTURES = {
     "mnist_generate": ["between.png"],
     "differential_equation": ["spring.png"],
     "own_operation": ["graph.png"],
+    "per_sample": ["per_sample.png"],
 }
 
 

@@ -215,3 +215,46 @@ def test_a_tree_is_ravelled_and_put_back():
     assert tg.grad(lambda v: unravel(v)["b"][1].sum())(vector).tolist() == [0] * 5 + [1, 1]
     with pytest.raises(ValueError, match=r"\(7,\)"):
         unravel(vector[1:])
+
+
+def test_results_are_the_callers_own():
+    a, b, c = tg.vmap(lambda x: (x, x, x[:]))(X)
+    assert not any(itertools.starmap(np.shares_memory, itertools.combinations((X, a, b, c), 2)))
+
+
+LAYERS = {
+    "lstm": lambda: (m := nn.LSTM(4, 2), lambda x: m(x)[0]),
+    "gru": lambda: (m := nn.GRU(4, 2), lambda x: m(x)[0]),
+    "attention": lambda: (m := nn.MultiheadAttention(4, 2), lambda x: m(x, x, x)[0]),
+    "batch norm": lambda: (m := nn.BatchNorm1d(4).eval(), lambda x: m(x[0])),
+    "probabilities": lambda: (
+        m := nn.Linear(4, 1),
+        lambda x: nn.binary_cross_entropy(m(x[0]).sigmoid().squeeze(-1), [0, 1, 1]),
+    ),
+    "softmax": lambda: (
+        m := nn.Linear(4, 2),
+        lambda x: nn.cross_entropy(m(x).softmax(), [[0, 1, 1]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_batch_over_samples_and_over_weights(name):
+    model, forward = LAYERS[name]()
+    holder = nn.Sequential(model).astype(float)
+    holder.forward = forward
+    vector, unravel = tg.ravel_tree(holder.state_dict())
+    slope = tg.grad(lambda v, x: nn.functional_call(holder, unravel(v), x[None]).tanh().sum())
+    vectors = np.stack([vector, 0.5 * vector])
+    assert_allclose(tg.vmap(slope)(vectors, X[:2]), looped(slope, vectors, X), atol=1e-12)
+    shared = tg.vmap(slope, (None, 0))(vector, X[:2])
+    assert_allclose(shared, looped(slope, [vector] * 2, X), atol=1e-12)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("square", [lambda v: abs(v) ** 2, lambda v: tg.sort(v) ** 2])
+def test_ties_do_not_blur_a_compiled_hessian(square, backend):
+    hessian = tg.compile(tg.hessian(lambda v: square(v).sum()), backend=backend)
+    for v in W, np.zeros(4), W:
+        assert_allclose(hessian(v), 2 * np.eye(4))
+        assert (hessian.fallback is None) == v.any()

@@ -137,7 +137,19 @@ def test_differential_equation_agrees_with_a_numerical_solver(run):
     solved = solve_ivp(spring, (0, 6), [1, 0], t_eval=lesson.t, rtol=1e-10, atol=1e-10).y[0]
     assert_allclose(lesson.exact, solved, atol=1e-7)
     assert_allclose(lesson.learned, solved, atol=2e-3)
+    assert lesson.step.fallback is None
     assert lesson.saved == {"spring.png"}
+
+
+def test_per_sample_gradients_find_the_wrong_labels(run):
+    lesson = run("per_sample")
+    assert len(set(lesson.suspects) & set(lesson.flipped)) >= 4
+    slope = lambda weights: tg.grad(lesson.mean_loss)(weights)
+    assert_allclose(lesson.gradients.mean(axis=0), slope(lesson.weights), atol=1e-12)
+    steepest = 1e-5 * lesson.directions[:, -1]
+    change = (slope(lesson.weights + steepest) - slope(lesson.weights - steepest)) / 2e-5
+    assert np.linalg.norm(change) == pytest.approx(lesson.curvatures[-1], rel=1e-4)
+    assert lesson.saved == {"per_sample.png"}
 
 
 def test_own_operation_is_checked_diagnosed_and_compiled(run):

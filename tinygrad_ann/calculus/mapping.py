@@ -11,7 +11,7 @@ from tinygrad_ann.calculus.rows import Mapper, plain_if_possible
 from tinygrad_ann.calculus.trees import Tree, leaves, rebuild
 from tinygrad_ann.engine.infinities import Undecided
 from tinygrad_ann.engine.mode import MODE, using
-from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.tensor import Tensor, is_tensor, value_of
 from tinygrad_ann.engine.values import Operand
 
 
@@ -54,7 +54,7 @@ def vmap(f: Callable[..., Any], in_axes: Tree = 0, out_axes: Tree = 0) -> Callab
             for (x, differs), axis in zip(outputs, _axes(out_axes, result, "out_axes"))
         ]
         if not any(isinstance(x, Tensor) for x in given):
-            placed = list(map(plain_if_possible, placed))
+            placed = _as_plain(placed, [differs for _, differs in outputs])
         return rebuild(result, iter(placed))
 
     return mapped
@@ -105,3 +105,15 @@ def _placed(x: Operand, differs: bool, axis: int | None, size: int) -> Operand:
     if not differs:
         x = ops.broadcast_to(x, (size, *x.shape))
     return ops.moveaxis(x, 0, axis) if axis else x
+
+
+def _as_plain(results: list[Operand], are_new: list[bool]) -> list[Operand]:
+    """Plain values of their own, where they can be. A new array that no graph has needs no copy."""
+    if MODE.get()[2] is not None or any(is_tensor(x) and x.requires_grad for x in results):
+        return list(map(plain_if_possible, results))
+    plain: list[Operand] = []
+    for x, is_new in zip(results, are_new):
+        value = value_of(x)
+        is_free = is_new and value.base is None and not any(value is other for other in plain)
+        plain.append(value if is_free else plain_if_possible(x))
+    return plain

@@ -63,8 +63,9 @@ def unless_tied(results: list[Operand], nodes: Collection[Tensor]) -> list[Opera
     ]
     if not found:
         return results
-    zero = undecided(ops.where(reduce(ops.logical_or, found), np.nan, 0.0))
-    return [x if x is None else x + ops.astype(zero, x.dtype) for x in results]
+    # A factor is part of the results' derivatives too, so a compiler cannot drop it as unused.
+    one = undecided(ops.where(reduce(ops.logical_or, found), np.nan, 1.0))
+    return [x if x is None else x * ops.astype(one, x.dtype) for x in results]
 
 
 def _rule_at(rule: Rule, point: list[Value], g: Operand, *_: Operand, **options: Any) -> Operand:

@@ -113,7 +113,8 @@ def primitive(
         if sample is None:  # lists, say
             seen = as_plain(inputs)
             return compute(seen, **options) if variadic else compute(*seen, **options)
-        options = options and frozen(options)
+        if options:
+            options = frozen(options)
 
         try:
             output = compute(seen, **options) if variadic else compute(*seen, **options)

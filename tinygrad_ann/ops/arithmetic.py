@@ -33,7 +33,10 @@ log: Operation = primitive(
     "log", np.log, lambda g, y, x: g / x, doc="The natural logarithm. Its slope at 0 is infinite."
 )
 sqrt: Operation = primitive(
-    "sqrt", np.sqrt, lambda g, y, x: g / (2 * y), doc="The square root. Its slope at 0 is infinite."
+    "sqrt",
+    np.sqrt,
+    lambda g, y, x: g / (2.0 * y),
+    doc="The square root. Its slope at 0 is infinite.",
 )
 cbrt: Operation = primitive(
     "cbrt",
@@ -123,7 +126,7 @@ def clip(x: Operand, min: Operand = None, max: Operand = None) -> Operand:
 
 
 abs: Operation = primitive(
-    "abs", np.abs, lambda g, y, x: g * sign(x), doc="|x|. Its slope at 0 is taken as 0."
+    "abs", np.abs, lambda g, y, x: g * np.sign(x), doc="|x|. Its slope at 0 is taken as 0."
 )
 
 # Steps

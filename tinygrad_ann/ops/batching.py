@@ -159,3 +159,17 @@ def affine(call: Batch) -> Operand:
     has_rows = any(call.batched[:2])
     result = product(call) if has_rows else x @ weight
     return None if result is None else result + call.padded(2, result.ndim - has_rows)
+
+
+def kernel_gradients(call: Batch) -> Operand:
+    """For a convolution's kernel gradient: each row's maps times its images' shifted copies."""
+    (maps, images), down, across = call.every_input(), call.options["down"], call.options["across"]
+    size, _, channels, height, width = images.shape
+    padded = np.pad(
+        images, (*[(0, 0)] * 3, (down.before, down.after), (across.before, across.after))
+    )
+    by_channel = padded.swapaxes(1, 2)
+    taps = [by_channel[..., i, j] for i in down.taps(height) for j in across.taps(width)]
+    patches = np.stack(taps, 2).reshape((size, channels * len(taps), -1))
+    kernels = maps.swapaxes(1, 2).reshape((size, maps.shape[2], -1)) @ patches.mT
+    return kernels.reshape((size, -1, channels, down.size, across.size))

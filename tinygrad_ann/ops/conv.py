@@ -158,6 +158,7 @@ correlate: Operation = primitive(
     lambda g, y, maps, x, **windows: conv(x, g, **windows),
     lambda g, y, maps, x, **windows: conv_transpose(maps, g, shape=x.shape, **windows),
     role="convolution",
+    batches=batching.kernel_gradients,
 )
 conv_with_bias: Operation = primitive(
     "conv_with_bias",

@@ -24,8 +24,8 @@ log10: Operation = primitive(
     "log10", np.log10, lambda g, y, x: g / (x * math.log(10)), doc="The logarithm to base 10."
 )
 
-sin: Operation = primitive("sin", np.sin, lambda g, y, x: g * cos(x), doc="The sine.")
-cos: Operation = primitive("cos", np.cos, lambda g, y, x: -g * sin(x), doc="The cosine.")
+sin: Operation = primitive("sin", np.sin, lambda g, y, x: g * np.cos(x), doc="The sine.")
+cos: Operation = primitive("cos", np.cos, lambda g, y, x: -g * np.sin(x), doc="The cosine.")
 tan: Operation = primitive("tan", np.tan, lambda g, y, x: g * (1 + y * y), doc="The tangent.")
 arcsin: Operation = primitive(
     "arcsin", np.arcsin, lambda g, y, x: g / sqrt(1 - x * x), doc="The inverse sine."
@@ -34,7 +34,7 @@ arccos: Operation = primitive(
     "arccos", np.arccos, lambda g, y, x: -g / sqrt(1 - x * x), doc="The inverse cosine."
 )
 arctan: Operation = primitive(
-    "arctan", np.arctan, lambda g, y, x: g / (1 + x * x), doc="The inverse tangent."
+    "arctan", np.arctan, lambda g, y, x: g / (1.0 + x * x), doc="The inverse tangent."
 )
 
 sinh: Operation = primitive("sinh", np.sinh, lambda g, y, x: g * cosh(x), doc="(eˣ − e⁻ˣ) / 2.")

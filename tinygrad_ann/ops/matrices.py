@@ -89,14 +89,17 @@ det: Operation = primitive(
 )
 # One factorisation gives both parts. The logarithm is then joined to the matrix that it came from.
 _slogdet: Operation = primitive(
-    "slogdet", lambda a: np.stack(np.linalg.slogdet(a), -1), None, batches=batching.leading
+    "slogdet",
+    lambda a: np.array(np.linalg.slogdet(a)),
+    None,
+    batches=lambda call: batching.leading(call).swapaxes(0, 1),
 )
 _logabsdet: Operation = primitive(
     "logabsdet",
-    lambda a, both: both[..., 1][()],
+    lambda a, both: both[1],
     lambda g, y, a, both: g[..., None, None] * inv(a).mT,
     None,
-    batches=batching.leading,
+    batches=lambda call: call.run(call.inputs[0], call.inputs[1].swapaxes(0, 1)),
 )
 
 
@@ -110,7 +113,7 @@ class SlogdetResult(NamedTuple):
 def slogdet(a: Operand) -> SlogdetResult:
     """The sign of the determinant, which has no gradient, and the logarithm of its size."""
     both = _slogdet(a)
-    return SlogdetResult(both[..., 0][()], _logabsdet(a, both))
+    return SlogdetResult(both[0], _logabsdet(a, both))
 
 
 def _cholesky_rule(g: Operand, y: Operand, a: Operand) -> Operand:
