@@ -188,6 +188,12 @@ def test_ties_still_share_a_gradient_that_is_in_a_graph():
     assert tg.gradients(v.max(), v).tolist() == [0.5, 0, 0.5]
 
 
+def test_a_gradient_still_depends_on_a_node_after_a_tie():
+    v = leaf([2.0, 2.0])
+    h = 3 * v.max()
+    assert tg.gradients(tg.gradients(h**3, v), h).item() == 6 * 6 * 3
+
+
 def test_integer_constants_do_not_wrap_in_a_rule():
     slope = tg.grad(lambda d: tg.arctan2(np.array([60000], np.int32), d).sum())
     assert_allclose(slope(np.array([80000.0])), [-6e-6])

@@ -15,6 +15,7 @@ import numpy as np
 from tinygrad_ann import ops
 from tinygrad_ann.calculus.mapping import vmap
 from tinygrad_ann.calculus.sweeps import Nodes, is_traced, pull_back, push_forward, span
+from tinygrad_ann.calculus.ties import twins_behind
 from tinygrad_ann.engine.composite import Composite
 from tinygrad_ann.engine.graph import ancestors
 from tinygrad_ann.engine.mode import is_recording, using
@@ -49,10 +50,12 @@ def answer(
 def _answer(*tensors: Tensor, question: Question, counts: tuple[int, ...]) -> tuple[Tensor, ...]:
     edges = pairwise(accumulate(counts, initial=0))
     xs, ys, given, weights = (tensors[start:stop] for start, stop in edges)
+    if question == "gradients":
+        return _gradients(xs, ys[0])
     within, others = span(xs, ys)
     if weights:
         _refuse_direct_use(weights, xs, ys, within)
-    in_a_graph = is_recording() and (bool(others) or question == "gradients")
+    in_a_graph = is_recording() and bool(others)
     is_seeded = is_recording() and any(seed.requires_grad for seed in given)
     seeds = [x if is_seeded or is_traced() else value_of(x) for x in given]
 
@@ -65,10 +68,22 @@ def _answer(*tensors: Tensor, question: Question, counts: tuple[int, ...]) -> tu
         elif question != "values":
             seeds = seeds or [np.ones(y.shape, y.dtype)[()] for y in ys]
             found = _or_zeros(pull_back(zip(ys, seeds), xs, within, in_a_graph), xs)
-    results = [x if isinstance(x, Tensor) else constant(x) for x in found]
-    if question == "gradients":
-        return tuple(g if g.requires_grad else _constant_in(g, x) for g, x in zip(results, xs))
-    return *(y if in_a_graph else y.detach() for y in ys), *results
+    return *(y if in_a_graph else y.detach() for y in ys), *map(_as_tensor, found)
+
+
+def _gradients(xs: Sequence[Tensor], y: Tensor) -> tuple[Tensor, ...]:
+    twins = twins_behind(y, xs)
+    ends, seed = [*xs, *twins], np.ones(y.shape, y.dtype)[()]
+    found = _or_zeros(pull_back([(y, seed)], ends, span(ends, [y]).nodes, is_recording()), ends)
+    for position, part in zip(twins.values(), found[len(xs) :]):
+        found[position] = found[position] + part
+    return tuple(
+        g if g.requires_grad else _constant_in(g, x) for g, x in zip(map(_as_tensor, found), xs)
+    )
+
+
+def _as_tensor(x: Operand) -> Tensor:
+    return x if isinstance(x, Tensor) else constant(x)
 
 
 _ANSWER = Composite(_answer, _answer)

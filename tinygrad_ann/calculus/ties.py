@@ -7,7 +7,7 @@ of the nodes, in which each tie is broken one way, as it would be at a point jus
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_ann import ops
+from tinygrad_ann.engine.graph import ancestors
 from tinygrad_ann.engine.infinities import undecided
 from tinygrad_ann.engine.primitive import Primitive, Rule, inputs_as_seen, primitive, primitive_of
 from tinygrad_ann.engine.tensor import Tensor, from_record, value_of
@@ -89,6 +90,16 @@ def one_sided(nodes: Collection[Tensor]) -> dict[Tensor, Tensor]:
             inputs = [twins.get(x, x) if isinstance(x, Tensor) else x for x in record.inputs]
             twins[node] = from_record(record._replace(op=op, inputs=tuple(inputs)))
     return twins
+
+
+def twins_behind(y: Tensor, xs: Sequence[Tensor]) -> dict[Tensor, int]:
+    """The twins that stand for some of `xs` in the graph of `y`, each with that one's position."""
+    # A twin's record is a copy of its original's, and holds the very same `seen`.
+    positions = {id(x.record.seen): i for i, x in enumerate(xs) if x.op is not None}
+    oldest = min((x.born for x in xs), default=0)
+    behind = ancestors([y], since=oldest) if positions else []
+    marks = ((node, positions.get(id(node.record.seen))) for node in behind if node.born > oldest)
+    return {node: i for node, i in marks if i is not None and node is not xs[i]}
 
 
 _shared = primitive(
