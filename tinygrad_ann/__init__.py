@@ -16,3 +16,5 @@ from tinygrad_ann.engine.random import manual_seed as manual_seed
 from tinygrad_ann.engine.tensor import Tensor as Tensor
 from tinygrad_ann.ops import *  # noqa: F403
 from tinygrad_ann.training import *  # noqa: F403
+
+__version__ = "0.1.0"

@@ -2,23 +2,30 @@
 
 import re
 from importlib import import_module
+from textwrap import wrap
 
 import numpy as np
+import scipy.special
 
 import tinygrad_ann as tg
 from tinygrad_ann import ops
+from tinygrad_ann.ops import special
+from tinygrad_ann.ops.spellings import SPELLINGS
 
 from .signatures import signature
 
 FAMILIES = {
-    "Arithmetic and choices": ["arithmetic"],
+    "Arithmetic and choices": ["arithmetic", "piecewise"],
     "Logarithms and trigonometry": ["elementary"],
     "Activations": ["activations"],
     "Comparisons and masks": ["logic"],
     "Reductions": ["reductions", "norms"],
-    "Shapes": ["shapes"],
-    "Selecting, shifting and sorting": ["take_repeat_pad", "sorting"],
+    "Statistics, and skipping NaN": ["statistics"],
+    "Sampled functions": ["sampled"],
+    "Shapes": ["shapes", "arranging"],
+    "Selecting, shifting and sorting": ["take_repeat_pad", "sorting", "ranking"],
     "Linear algebra": ["linalg", "einstein", "matrices"],
+    "Decompositions and least squares": ["spectra", "least_squares"],
 }
 
 # (what, function, point). The page shows the gradient that the code gives there.
@@ -27,10 +34,13 @@ EDGES = [
     ("", "tg.maximum(x, 2)", [1, 2, 3]),
     ("", "tg.clip(x, 0, 1)", [0, 0.5, 1, 2]),
     ("", "tg.sort(x)[-1]", [4, 1, 4]),
+    ("", "tg.topk(x, 2).values", [4, 1, 1]),
+    ("", "tg.eigvalsh(x)[-1]", [[3, 0], [0, 3]]),
     ("A kink at 0 has slope 0", "tg.relu(x)", [-1, 0, 1]),
     ("", "tg.abs(x)", [-1, 0, 1]),
     ("", "tg.norm(x)", [0, 0]),
     ("", "tg.std(x)", [5, 5, 5]),
+    ("", "tg.svdvals(x)", [[2, 0], [0, 0]]),
     ("These take the left side's slope", "tg.leaky_relu(x)", [0]),
     ("", "tg.elu(x, 2)", [0]),
     ("A step has slope 0, even at the jump", "tg.floor(x)", [0.5, 1]),
@@ -61,6 +71,27 @@ Where a function has no derivative, these conventions hold, in reverse and forwa
 Each row gives the gradient of the summed result.
 """
 
+REPEATS = """\
+A function of the eigenvalues or singular values alone has its gradient even where they repeat.
+There the vectors have no derivative, so it is an error to use one of those vectors in a gradient,
+to take a second derivative through those values, or to run forward mode through any of the
+vectors. Values count as repeated if they differ by under 2e-12 of the largest, or 6e-6 in float32.
+`pinv` and `lstsq` have no such limit."""
+
+MISSING = """\
+Whatever needs complex numbers has no rule, such as the transforms in `np.fft`."""
+
+# A ufunc may have two names, as psi and digamma are one. The first in the alphabet is listed.
+SCIPY_NAMES = {
+    value: name
+    for name in sorted(scipy.special.__all__, reverse=True)
+    if isinstance(value := getattr(scipy.special, name), np.ufunc)
+}
+
+
+def fill(text: str) -> str:
+    return "\n".join(wrap(text, 100, break_on_hyphens=False))
+
 
 def row(*cells: str) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
@@ -89,7 +120,7 @@ def parameters(name: str) -> str:
 
 def operation(name: str) -> str:
     others = [f"`t.{name}`"] if hasattr(tg.Tensor, name) else []
-    if hasattr(np, name) or hasattr(np.linalg, name):
+    if name != "full" and (hasattr(np, name) or hasattr(np.linalg, name)):  # see its docstring
         others.append(f"`np.{name}`" if hasattr(np, name) else f"`np.linalg.{name}`")
     description = " ".join(getattr(ops, name).__doc__.split())
     return row(f"`{name}{parameters(name)}`", description, ", ".join(others))
@@ -104,4 +135,21 @@ def page() -> str:
         names = [name for name in ops.__all__ if getattr(ops, name).__module__ in modules]
         lines += ["", f"## {title}", "", *table("Operation", "Result", "Also")]
         lines += map(operation, names)
+    scipys = ", ".join(sorted(f"`{SCIPY_NAMES[ufunc]}`" for ufunc in special.ANSWERS))
+    numpys = ", ".join(
+        f"`np.{path}`" for path in SPELLINGS if path.split(".")[-1] not in ops.__all__
+    )
+    lines += ["", fill(REPEATS), "", "## Through NumPy and SciPy only", ""]
+    lines += [
+        fill(
+            f"These stay in the graph too, but have no `tg.` name: {numpys}. So do the "
+            "forms in `np.linalg` of `matmul`, `trace` and the like."
+        ),
+        "",
+    ]
+    lines += [
+        fill(f"These ufuncs of `scipy.special` have derivatives: {scipys}."),
+        "",
+        fill(MISSING),
+    ]
     return "\n".join(lines) + "\n"

@@ -15,6 +15,8 @@ LEFT_TO_NUMPY = {
     *("argmax", "argmin", "argsort", "sort", "unsort", "cumsum", "cumprod"),
     *("cholesky", "cofactors", "det", "inv", "slogdet", "solve"),
     *("floor_divide", "remainder", "round"),
+    *("eig_factors", "svd_factors", "q_factor", "solve_triangular", "nonsingular"),
+    *("searchsorted", "convolve", "sinc"),
 }
 
 

@@ -306,7 +306,7 @@ def test_a_large_einsum_agrees_with_matmul():
         (lambda x: tg.take_along_axis(x, [0, 1], 1), r"indices\[:, None\]"),
         (lambda x: tg.tensordot(x, x, 1), "do not match"),
         (lambda x: tg.einsum("ijk", x), "does not fit"),
-        (lambda x: tg.norm(x, 2), "Pass axis="),
+        (lambda x: tg.norm(x, 3), "Pass axis="),
         (lambda x: tg.pad(x, -1), "not negative"),
         (lambda x: tg.pad(x, 1, "mean"), "'reflect'"),
         (lambda x: tg.inv(x.T @ x), "inv.*Singular"),

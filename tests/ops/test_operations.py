@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import linalg, special
 
 import tinygrad_ann as tg
 from support import finite_differences, leaf
@@ -24,6 +24,11 @@ SEEDED = settings(
 def logsumexp(x, axis=None, keepdims=False):
     with np.errstate(divide="ignore"):
         return np.log(np.sum(np.exp(x), axis, keepdims=keepdims))
+
+
+def topk(x, k, axis, largest):
+    indices = np.argsort(-x if largest else x, axis).take(range(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
 
 
 # Textbook formulas for the operations that NumPy lacks.
@@ -46,6 +51,9 @@ FORMULAS = {
     "flatten": np.ravel,
     "astype": lambda x, dtype: np.asarray(x, dtype),
     "linear": lambda x, weight, bias: x @ weight + bias,
+    "solve_triangular": linalg.solve_triangular,
+    "topk": topk,
+    "partition": lambda x, kth, axis: np.sort(x, axis),  # one of the orders that NumPy allows
 }
 
 
@@ -196,7 +204,7 @@ def _(d):
     ord, axis = d.one_of(
         (None, None),
         (d.one_of(None, 2, 1, 3, 0.5, -1, 0, np.inf, -np.inf), d.axis(x.ndim)),
-        (d.one_of("fro", 1, -1, np.inf, -np.inf), d.distinct_axes(x.ndim, 2)),
+        (d.one_of("fro", "nuc", 2, -2, 1, -1, np.inf, -np.inf), d.distinct_axes(x.ndim, 2)),
     )
     return with_options(x, ord=ord, axis=axis, keepdims=d.one_of(False, True))
 
@@ -216,7 +224,9 @@ def _(d):
 @recipe("reshape")
 def _(d):
     x = d.any_array()
-    return with_options(x, args=[d.one_of(x.shape[::-1], x.size, [1, -1])])
+    return with_options(
+        x, args=[d.one_of(x.shape[::-1], x.size, [1, -1])], order=d.one_of("C", "F")
+    )
 
 
 @recipe("squeeze")
@@ -344,7 +354,9 @@ def _(d):
 @recipe("diff")
 def _(d):
     x = d.any_array(1)
-    return with_options(x, n=d.one_of(1, 2, 0), axis=d.axis(x.ndim))
+    ends = d.one_of([], [d.array(())], [d.array(x.shape), d.array(())])
+    options = d.one_of(1, 2, 0), d.axis(x.ndim)
+    return Example([x, *ends], lambda f, x, *ends: f(x, *options, *ends))
 
 
 @recipe("repeat")
@@ -454,6 +466,221 @@ def _(d):
     axis, keepdims = d.axis(x.ndim), d.one_of(False, True)
     weights = d.array(d.one_of(x.shape, (x.shape[axis],)), *POSITIVE)
     return Example([x, weights], lambda f, x, w: f(x, axis, w, keepdims=keepdims))
+
+
+def together(parts):
+    """Several results as one, in which the shape and the place of each count."""
+    return np.concatenate(
+        [np.ravel(x) * (i + sum(np.shape(x)[:1])) for i, x in enumerate(parts, 1)]
+    )
+
+
+def of_several(*arrays, args=(), **options):
+    return Example(list(arrays), lambda f, *xs: together(f(*xs, *args, **options)))
+
+
+def apart(d, m, n, stack=None):
+    """Matrices whose singular values are well apart, from each other and from 0."""
+    stack = d.shape(0, 1) if stack is None else stack
+    return d.array((*stack, m, n), -0.3, 0.3) + np.eye(m, n) * (1.5 * np.arange(1, n + 1))
+
+
+def square(d):
+    return apart(d, *[d.one_of(3, 2, 1, 0)] * 2)
+
+
+def oblong(d, stack=None):
+    return apart(d, *d.one_of((3, 2), (2, 3), (3, 3), (1, 2), (2, 1), (1, 1)), stack)
+
+
+recipe("eigh")(lambda d: of_several(square(d), UPLO=d.one_of("L", "U")))
+recipe("eig")(lambda d: of_several(square(d)))
+recipe("eigvalsh eigvals")(lambda d: with_options(square(d)))
+recipe("svd")(lambda d: of_several(oblong(d), full_matrices=d.one_of(True, False)))
+recipe("svdvals pinv")(lambda d: with_options(oblong(d)))
+recipe("qr")(lambda d: of_several(oblong(d)))
+
+
+@recipe("lstsq")
+def _(d):
+    a = oblong(d, stack=())
+    b = d.array((len(a), *d.shape(0, 1, empty=False)))
+    return Example([a, b], lambda f, a, b: together(f(a, b)[:2] + f(a, b)[3:]))
+
+
+@recipe("solve_triangular")
+def _(d):
+    n = d.integer(1, 3)
+    options = {name: d.one_of(False, True) for name in ("trans", "lower", "unit_diagonal")}
+    return with_options(apart(d, n, n, ()), d.array((n, *d.shape(0, 1))), **options)
+
+
+def with_gaps(example):
+    """The same, with NaN for some elements, though never for all that go into one result."""
+    (x,), call = example
+    gaps = (sum(np.indices(x.shape)) % 2 == 1) & (min(x.shape, default=0) > 1)
+    gaps &= not call(lambda gaps, *_, axis=None, **__: np.all(gaps, axis), gaps).any()
+    return Example([x], lambda f, x: call(f, np.where(gaps, np.nan, x)))
+
+
+def quantiles(d, scale=1):
+    q = np.multiply(d.one_of(0.3, [0.9, 0, 1], [[0.55]]), scale).tolist()
+    method = d.one_of("linear", "lower", "higher", "nearest", "midpoint")
+    x = d.any_array(1, empty=False)
+    axis = d.one_of(d.axis_or_none(x.ndim), d.distinct_axes(x.ndim, 2))
+    keepdims = d.one_of(False, True)
+    return with_options(x, args=[q], axis=axis, method=method, keepdims=keepdims)
+
+
+recipe("ptp")(lambda d: reduction(d, empty=False))
+recipe("nansum nanprod nanmean nanmax nanmin")(lambda d: with_gaps(reduction(d, empty=False)))
+recipe("nanvar nanstd")(lambda d: with_gaps(reduction(d, empty=False, ddof=d.one_of(0, 0.5))))
+recipe("nancumsum nancumprod")(lambda d: with_gaps(RECIPES["cumsum"](d)))
+recipe("nanmedian")(lambda d: with_gaps(with_options(d.any_array(1, empty=False), axis=-1)))
+recipe("quantile")(quantiles)
+recipe("percentile")(lambda d: quantiles(d, 100))
+recipe("nanquantile")(lambda d: with_gaps(quantiles(d)))
+recipe("nanpercentile")(lambda d: with_gaps(quantiles(d, 100)))
+recipe("nan_to_num")(lambda d: with_gaps(with_options(d.any_array(), nan=d.one_of(0.0, 2.0))))
+pointwise("sinc atleast_3d", REAL)
+pointwise("fmax fmin", REAL, REAL)
+
+
+def observations(d, **options):
+    rowvar = d.one_of(True, False)
+    arrays = [d.array((*d.shape(0, 1, empty=False), 4)) for _ in range(d.integer(1, 2))]
+    return with_options(*(x if rowvar else x.T for x in arrays), rowvar=rowvar, **options)
+
+
+recipe("corrcoef")(observations)
+
+
+@recipe("cov")
+def _(d):
+    weights = {"fweights": d.one_of(None, [1, 2, 1, 3]), "aweights": d.one_of(None, [1, 0.5, 2, 1])}
+    return observations(d, bias=d.one_of(False, True), ddof=d.one_of(None, 2), **weights)
+
+
+@recipe("select")
+def _(d):
+    arrays = [d.array(shape) for shape in d.broadcastable(3)]
+    return Example(arrays, lambda f, a, b, c: f([a > 0, b > 0], [b, c], 1.5))
+
+
+def like(f, x):
+    return {"like": np.copy(x)} if f is np.full else {}  # NumPy hands it over only if told to
+
+
+@recipe("full")
+def _(d):
+    shapes = d.broadcastable(2)
+    shape = np.broadcast_shapes(*shapes)
+    return Example([d.array(shapes[0])], lambda f, x: f(shape, x, **like(f, x)))
+
+
+recipe("dstack")(RECIPES["hstack"])
+recipe("hsplit")(lambda d: of_several(d.any_array(1), args=[d.one_of([1], 1)]))
+recipe("vsplit dsplit")(lambda d: of_several(d.any_array(3), args=[d.one_of([1], 1)]))
+
+
+@recipe("block")
+def _(d):
+    m, n = d.shape(2, 2)
+    arrays = [d.array((m, n)), d.array((*d.one_of((), (1,)), m, 1)), d.array((n,)), d.array(())]
+    return Example(arrays, lambda f, a, b, c, e: f([[a, b], [c, e]]))
+
+
+@recipe("rot90")
+def _(d):
+    x = d.any_array(2)
+    return with_options(x, k=d.integer(-2, 5), axes=d.distinct_axes(x.ndim, 2))
+
+
+@recipe("rollaxis")
+def _(d):
+    x = d.any_array(1)
+    return with_options(x, args=[d.axis(x.ndim), d.integer(-x.ndim, x.ndim)])
+
+
+def places(d):
+    return d.one_of(0, -1, [0], [-1, 0, 0], slice(None, None, 2), [])
+
+
+@recipe("delete")
+def _(d):
+    x = d.any_array(1, empty=False)
+    return with_options(x, args=[places(d), d.axis_or_none(x.ndim)])
+
+
+@recipe("insert")
+def _(d):
+    x = d.any_array(1, empty=False)
+    axis, where = d.axis_or_none(x.ndim), places(d)
+    rest = () if axis is None else tuple(np.delete(x.shape, axis))
+    values = d.array(d.one_of((), rest, (2, *rest)) if isinstance(where, int) else ())
+    return Example([x, values], lambda f, x, values: f(x, where, values, axis))
+
+
+@recipe("partition")
+def _(d):
+    x = d.any_array(1, empty=False)
+    return with_options(x, args=[d.one_of(0, -1, (0, -1)), d.axis_or_none(x.ndim)])
+
+
+@recipe("topk")
+def _(d):
+    x = d.any_array(1)
+    axis = d.axis(x.ndim)
+    options = d.integer(0, x.shape[axis]), axis, d.one_of(True, False)
+    return Example([x], lambda f, x: np.multiply(*f(x, *options)) + f(x, *options)[0])
+
+
+@recipe("linspace")
+def _(d):
+    ends = [d.array(shape) for shape in d.broadcastable(2)]
+    return with_options(
+        *ends, args=[d.one_of(4, 1, 0), d.one_of(True, False)], axis=d.one_of(0, -1)
+    )
+
+
+@recipe("meshgrid")
+def _(d):
+    vectors = [d.any_array(0, 1) for _ in range(d.integer(1, 3))]
+    return of_several(*vectors, sparse=d.one_of(False, True), indexing=d.one_of("xy", "ij"))
+
+
+def rising(d, n):
+    return np.arange(n) - 1.0 + d.array((n,), 0, 0.5)
+
+
+@recipe("interp")
+def _(d):
+    n = d.one_of(3, 1, 2)
+    options = d.one_of({}, {"left": 3.0, "right": -1.0}, {"period": 3.7})
+    return with_options(d.any_array(0, 2), rising(d, n), d.array((n,)), **options)
+
+
+@recipe("trapezoid")
+def _(d):
+    y = d.any_array(1)
+    axis = d.axis(y.ndim)
+    places = d.one_of([], [d.array(y.shape)], [d.array((y.shape[axis],))])
+    return with_options(y, *places, dx=0.5, axis=axis)
+
+
+@recipe("gradient")
+def _(d):
+    samples, order = d.array((3, 4)), d.one_of(1, 2)
+    if d.one_of(False, True):
+        return with_options(samples, rising(d, 4), axis=-1, edge_order=order)
+    spacings = d.one_of([], [np.array(0.5)], [rising(d, 3), np.array(2.0)])
+    return of_several(samples, *spacings, edge_order=order)
+
+
+@recipe("convolve correlate")
+def _(d):
+    vectors = [d.array((d.one_of(4, 2, 1, 5),)) for _ in range(2)]
+    return with_options(*vectors, mode=d.one_of("same", "full", "valid"))
 
 
 @recipe("getitem")

@@ -13,12 +13,22 @@ from tinygrad_ann.engine.release import outdated
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Array
 
+# Other libraries convert without saying who asks, so this lists the usual cases.
+_INSTEAD = """
+  array.dot(t), frame @ t       write array @ t, frame.to_numpy() @ t
+  np.array([a, b]), np.full     write tg.stack([a, b]), tg.full
+  scipy.special, scipy.linalg   write tg.logsumexp, tg.softmax, tg.solve_triangular or np.linalg
+  scipy.stats                   write the formula, such as -z**2 / 2 - np.log(2 * np.pi) / 2 for \
+norm.logpdf(z)
+  scipy.optimize                call it inside `with tg.no_grad():`, where tg.grad of a function \
+that uses a model gives plain values"""
 
-def _would_drop_graph(what: str) -> TypeError:
+
+def _would_drop_graph(what: str, instead: str = "") -> TypeError:
     return TypeError(
         f"{what} would silently drop this tensor's gradient. To keep it, use the tg or np "
         "functions (tg.sin, or tg.stack for a list of tensors). To get only the value, "
-        "use .item() or .numpy()."
+        f"use .item() or .numpy(), or work under tg.no_grad().{instead}"
     )
 
 
@@ -65,7 +75,7 @@ class Conversions:
         # `np.sum(losses)` may be meant as a new loss, until the weights behind them have moved on.
         is_current = self._was_root and is_recording() and next(outdated([self]), None) is None
         if is_current or _is_in_use(self):
-            raise _would_drop_graph("Converting to an array")
+            raise _would_drop_graph("Converting to an array", _INSTEAD)
         if copy is False:
             raise ValueError("A Tensor cannot become an array without a copy: use .data.")
         return np.array(shown(self), dtype)

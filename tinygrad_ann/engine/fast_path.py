@@ -12,7 +12,8 @@ from numpy import float64
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.primitive import Operation, primitive_of
 from tinygrad_ann.engine.tensor import Tensor, blank
-from tinygrad_ann.engine.values import PYTHON_NUMBERS, Operand, Value
+from tinygrad_ann.engine.values import PLAIN, PYTHON_NUMBERS, Operand, Value
+from tinygrad_ann.ops.dispatch import as_operator
 
 # On NumPy scalars, an operator is twenty times faster than the ufunc that it stands for.
 OPERATORS: dict[Any, Callable[..., Value]] = {
@@ -29,17 +30,17 @@ def binary(operation: Operation, reflected: bool = False) -> Callable[[Any, Oper
 
     That case is a Tensor being recorded beside a Python number or a Tensor of the same dtype.
     """
-    op = primitive_of(operation)
+    op, in_general = primitive_of(operation), as_operator(operation, reflected)
     compute = OPERATORS.get(op.forward, op.forward)
     no_options: dict[str, Any] = {}
 
     def method(self: Any, other: Operand) -> Any:
         inputs = (other, self) if reflected else (self, other)
         recording, scope, tracer = MODE.get()
-        if tracer is not None:
-            return tracer.apply(op, inputs, no_options)
-        if not recording or self._keeper:
-            return operation(*inputs)
+        if tracer is not None or not recording or self._keeper:
+            if not (isinstance(other, Tensor) or type(other) in PLAIN):
+                return in_general(self, other)
+            return operation(*inputs) if tracer is None else tracer.apply(op, inputs, no_options)
         value = self._value
         live: tuple[int, ...]
         if (
@@ -53,7 +54,7 @@ def binary(operation: Operation, reflected: bool = False) -> Callable[[Any, Oper
         elif type(other) in PYTHON_NUMBERS and self._requires_grad:
             seen, live = ((other, value), (1,)) if reflected else ((value, other), (0,))
         else:
-            return operation(*inputs)
+            return operation(*inputs) if type(other) in PLAIN else in_general(self, other)
         try:
             output = compute(seen[0], seen[1])
         except ValueError:

@@ -16,6 +16,7 @@ from tinygrad_ann.engine.primitive import Operation, detach
 from tinygrad_ann.engine.tensor import Tensor, is_tensor, value_of
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.ops import dispatch, pytorch_hints
+from tinygrad_ann.ops.dispatch import as_operator
 from tinygrad_ann.ops.indexing import getitem, plain_index
 
 P = ParamSpec("P")
@@ -27,14 +28,12 @@ def _method(operation: Callable[Concatenate[Any, P], Any]) -> Callable[Concatena
     return operation
 
 
-def _reflected(operation: Operation) -> Binary:
-    return lambda self, other: operation(other, self)
-
-
 def _augmented(operation: Operation) -> Binary:
+    operator = as_operator(operation)
+
     def method(self: Tensor, other: Operand) -> Any:
         if self.op is not None or not self.requires_grad:
-            return operation(self, other)
+            return operator(self, other)
         if is_recording():
             raise RuntimeError(
                 "A leaf that requires a gradient cannot be changed in place while recording. To "
@@ -48,8 +47,9 @@ def _augmented(operation: Operation) -> Binary:
 
 
 def _equality(operation: Operation) -> Callable[[Any, Any], Any]:
+    operator = as_operator(operation)
     return lambda self, other: (
-        NotImplemented if other is None or isinstance(other, str) else operation(self, other)
+        NotImplemented if other is None or isinstance(other, str) else operator(self, other)
     )
 
 
@@ -62,8 +62,8 @@ class Methods(Conversions):
     __sub__ = binary(ops.subtract)
     __mul__ = binary(ops.multiply)
     __truediv__ = binary(ops.divide)
-    __floordiv__ = _method(ops.floor_divide)
-    __mod__ = _method(ops.remainder)
+    __floordiv__ = as_operator(ops.floor_divide)
+    __mod__ = as_operator(ops.remainder)
     __pow__ = binary(ops.power)
     __matmul__ = binary(ops.matmul)
     __neg__ = _method(ops.negative)
@@ -75,8 +75,8 @@ class Methods(Conversions):
     __rsub__ = binary(ops.subtract, reflected=True)
     __rmul__ = binary(ops.multiply, reflected=True)
     __rtruediv__ = binary(ops.divide, reflected=True)
-    __rfloordiv__ = _reflected(ops.floor_divide)
-    __rmod__ = _reflected(ops.remainder)
+    __rfloordiv__ = as_operator(ops.floor_divide, reflected=True)
+    __rmod__ = as_operator(ops.remainder, reflected=True)
     __rpow__ = binary(ops.power, reflected=True)
     __rmatmul__ = binary(ops.matmul, reflected=True)
 
@@ -89,16 +89,16 @@ class Methods(Conversions):
     __ipow__ = _augmented(ops.power)
     __imatmul__ = _augmented(ops.matmul)
 
-    __lt__ = _method(ops.less)
-    __le__ = _method(ops.less_equal)
-    __gt__ = _method(ops.greater)
-    __ge__ = _method(ops.greater_equal)
+    __lt__ = as_operator(ops.less)
+    __le__ = as_operator(ops.less_equal)
+    __gt__ = as_operator(ops.greater)
+    __ge__ = as_operator(ops.greater_equal)
     __eq__ = _equality(ops.equal)
     __ne__ = _equality(ops.not_equal)
     __hash__ = object.__hash__
-    __and__ = __rand__ = _method(ops.bitwise_and)
-    __or__ = __ror__ = _method(ops.bitwise_or)
-    __xor__ = __rxor__ = _method(ops.bitwise_xor)
+    __and__ = __rand__ = as_operator(ops.bitwise_and)
+    __or__ = __ror__ = as_operator(ops.bitwise_or)
+    __xor__ = __rxor__ = as_operator(ops.bitwise_xor)
     __invert__ = _method(ops.invert)
 
     __array_ufunc__ = dispatch.array_ufunc
@@ -160,7 +160,8 @@ class Methods(Conversions):
     all = _method(ops.all)
 
     astype = _method(ops.astype)
-    copy = _method(ops.copy)
+    copy = conj = _method(ops.copy)
+    real = property(ops.copy)
     ravel = _method(ops.ravel)
     flatten = _method(ops.flatten)
     squeeze = _method(ops.squeeze)
@@ -186,9 +187,9 @@ class Methods(Conversions):
         pairs = zip(settled(self).record.inputs, self.record.seen)
         return tuple(x if is_tensor(x) else Tensor(seen) for x, seen in pairs)
 
-    def reshape(self, *shape: Any) -> Tensor:
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         """The same elements in another shape, given as a tuple or as separate lengths."""
-        result: Tensor = ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+        result: Tensor = ops.reshape(self, shape[0] if len(shape) == 1 else shape, order)
         return result
 
     def transpose(self, *axes: Any) -> Tensor:

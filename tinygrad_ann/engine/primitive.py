@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tinygrad_ann.engine import lending, mistakes
+from tinygrad_ann.engine import lending, mistakes, nesting
 from tinygrad_ann.engine.mistakes import Refusal as Refusal
 from tinygrad_ann.engine.mode import MODE
 from tinygrad_ann.engine.tensor import LEAF, Record, Tensor, blank, from_record
@@ -103,11 +103,13 @@ def primitive(
         for x in inputs:
             if isinstance(x, Tensor):
                 if tracer is not None:
-                    return tracer.apply(op, inputs, options)
+                    return tracer.apply(op, nesting.stacked(inputs), options)
                 if recording and x._requires_grad and (variadic or rules[len(seen)]):
                     live.append(len(seen))
                 x = sample = x._value if x._keeper is None else lending.snapshot(x)
             elif type(x) not in PYTHON_NUMBERS:
+                if type(x) is not np.ndarray and nesting.holds_tensor(x):
+                    return apply(*nesting.stacked(inputs), **options)
                 x = as_constant(x, recording)
             seen.append(x)
         if sample is None:  # lists, say

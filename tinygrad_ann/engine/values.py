@@ -17,6 +17,7 @@ Operand: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
 PYTHON_NUMBERS = frozenset((float, int, bool))
+NESTS = frozenset((list, tuple))
 CACHE_LINE = 64
 _MUTABLE = frozenset((list, np.ndarray))
 _USUAL = frozenset(map(np.dtype, (float, np.float32, int, bool)))
@@ -79,6 +80,8 @@ def shape_of(x: Operand) -> Shape:
     try:
         shape: Shape = x.shape
     except AttributeError:
+        if type(x) in NESTS and x:  # NumPy would convert any Tensors in it
+            return (len(x), *shape_of(x[0]))
         return () if type(x) in PYTHON_NUMBERS else np.shape(x)
     return shape
 

@@ -4,15 +4,22 @@
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.ops.activations import *
 from tinygrad_ann.ops.arithmetic import *
+from tinygrad_ann.ops.arranging import *
 from tinygrad_ann.ops.einstein import *
 from tinygrad_ann.ops.elementary import *
+from tinygrad_ann.ops.least_squares import *
 from tinygrad_ann.ops.linalg import *
 from tinygrad_ann.ops.logic import *
 from tinygrad_ann.ops.matrices import *
 from tinygrad_ann.ops.norms import *
+from tinygrad_ann.ops.piecewise import *
+from tinygrad_ann.ops.ranking import *
 from tinygrad_ann.ops.reductions import *
+from tinygrad_ann.ops.sampled import *
 from tinygrad_ann.ops.shapes import *
 from tinygrad_ann.ops.sorting import *
+from tinygrad_ann.ops.spectra import *
+from tinygrad_ann.ops.statistics import *
 from tinygrad_ann.ops.take_repeat_pad import *
 
 # fmt: off
@@ -45,6 +52,18 @@ __all__ = [
     # linalg, einstein and matrices
     "matmul", "linear", "dot", "inner", "vdot", "outer", "tensordot", "trace", "einsum", "solve",
     "inv", "det", "slogdet", "cholesky", "cross", "kron", "multi_dot", "matrix_power",
+    # spectra and least_squares
+    "eigh", "eigvalsh", "eig", "eigvals", "svd", "svdvals", "solve_triangular", "qr", "pinv",
+    "lstsq",
+    # piecewise, arranging and ranking
+    "select", "fmax", "fmin", "nan_to_num", "sinc", "full", "atleast_3d", "dstack", "block",
+    "hsplit", "vsplit", "dsplit", "rot90", "rollaxis", "insert", "delete", "partition", "topk",
+    # statistics
+    "ptp", "quantile", "percentile", "cov", "corrcoef", "nansum", "nanprod", "nanmean", "nanmax",
+    "nanmin", "nanvar", "nanstd", "nanmedian", "nanquantile", "nanpercentile", "nancumsum",
+    "nancumprod",
+    # sampled
+    "linspace", "meshgrid", "interp", "trapezoid", "gradient", "convolve", "correlate",
 ]
 # fmt: on
 

@@ -1,11 +1,13 @@
 """Keep NumPy's own functions in the graph: `np.exp(t)` is `tg.exp(t)`.
 
 NumPy hands any call with a Tensor among its arguments to one of the two functions here. Either
-it is answered by an operation, or it has no derivative to lose, or it is refused.
+it is answered by an operation, or it has no derivative to lose, or it is left to another kind of
+array among the arguments, or it is refused.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -13,28 +15,25 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann import ops
-from tinygrad_ann.engine.primitive import Operation, is_tensor, shape_of
-from tinygrad_ann.engine.values import Operand
+from tinygrad_ann.engine.primitive import Operation, is_tensor, primitive_of, shape_of
+from tinygrad_ann.engine.tensor import Tensor
+from tinygrad_ann.engine.values import PLAIN, Operand
+from tinygrad_ann.ops.spellings import SPELLINGS
 
-_SYNONYMS = {
-    "fabs": "abs",
-    "rint": "round",
-    "around": "round",
-    "amax": "max",
-    "amin": "min",
-    "radians": "deg2rad",
-    "degrees": "rad2deg",
-}
 # These need only the shape and dtype of their first argument.
-_READ_SHAPE = "shape ndim size zeros_like ones_like empty_like full_like result_type iscomplexobj"
+_READ_SHAPE = """
+    shape ndim size zeros_like ones_like empty_like result_type iscomplexobj isrealobj iscomplex
+    isreal tril_indices_from triu_indices_from
+"""
 # These answer with truth values, indices or text.
 _READ_VALUES = """
     isnan isinf isfinite isposinf isneginf signbit isclose allclose array_equal array_equiv isin
     any all argmax argmin argsort argpartition argwhere nonzero flatnonzero count_nonzero
-    searchsorted digitize array2string array_str
+    searchsorted digitize array2string array_str nanargmax nanargmin linalg.matrix_rank
 """
 # A keyword at its default asks for nothing. Any other is passed on, to be used or refused.
-_DEFAULTS = {"out": None, "dtype": None, "order": "C", "where": True}
+_DEFAULTS = {"out": None, "dtype": None, "order": "C", "where": True, "device": None}
+_KNOWN = PLAIN | {Tensor}
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 _REDUCTIONS = {
     ("add", "reduce"): ops.sum,
@@ -70,22 +69,58 @@ def _full_like(x: Operand, fill_value: Operand, *args: Any, **keywords: Any) -> 
     return filled
 
 
+def _in_numpy(path: str) -> Any:
+    """The function at a path such as "linalg.norm", or None if this NumPy has none."""
+    module, _, name = path.rpartition(".")
+    return getattr(getattr(np, module) if module else np, name, None)
+
+
 @cache
 def _answers() -> dict[Any, Operation]:
     """For each NumPy function that can take a Tensor, what to call instead."""
     answers: dict[Any, Operation] = {}
-    for name, ours in {**{name: name for name in ops.__all__}, **_SYNONYMS}.items():
-        if theirs := getattr(np, name, None) or getattr(np.linalg, name, None):
-            answers[theirs] = getattr(ops, ours)
+    for name in ops.__all__:
+        answers[_in_numpy(name) or _in_numpy(f"linalg.{name}")] = getattr(ops, name)
+    answers |= {_in_numpy(path): answer for path, answer in SPELLINGS.items()}
     for names, plain in ((_READ_SHAPE, _blank), (_READ_VALUES, _values)):
-        answers |= {
-            getattr(np, name): _on_plain(getattr(np, name), plain) for name in names.split()
-        }
+        answers |= {f: _on_plain(f, plain) for f in map(_in_numpy, names.split())}
     answers[np.full_like] = _full_like
     answers[np.where] = lambda mask, *choices: (
         ops.where(mask, *choices) if choices else np.nonzero(mask)
     )
     return answers
+
+
+def _answer_to_scipy(ufunc: np.ufunc) -> Operation | None:
+    if "scipy.special" not in sys.modules:  # then the ufunc is not SciPy's, which stays unloaded
+        return None
+    from tinygrad_ann.ops.special import ANSWERS
+
+    return ANSWERS.get(ufunc)
+
+
+def _is_foreign(x: Any) -> bool:
+    """Whether `x` is another library's array, which has its own way to answer NumPy, or none.
+
+    NumPy's protocol (NEP 13) leaves the operation to it. pandas leaves it to us.
+    """
+    numpys = np.ndarray.__array_ufunc__
+    if getattr(type(x), "__array_ufunc__", numpys) is numpys or isinstance(x, int):
+        return False
+    return not is_tensor(x) and not hasattr(x, "__pandas_priority__")
+
+
+def as_operator(operation: Operation, reflected: bool = False) -> Callable[[Any, Operand], Tensor]:
+    """`operation` as the method behind an operator, which gives way to a foreign array."""
+    ufunc = primitive_of(operation).forward
+
+    def method(self: Tensor, other: Operand) -> Any:
+        inputs = (other, self) if reflected else (self, other)
+        if type(other) in _KNOWN or not _is_foreign(other):
+            return operation(*inputs)
+        return NotImplemented if other.__array_ufunc__ is None else ufunc(*inputs)
+
+    return method
 
 
 def _refusal(name: str) -> TypeError:
@@ -108,6 +143,8 @@ def array_function(
     _: Any, function: Any, types: Any, args: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
     """Answer a NumPy function that was given a Tensor."""
+    if not all(issubclass(each, (Tensor, np.ndarray)) for each in types):
+        return NotImplemented
     answer = _answers().get(function)
     if answer is None:
         raise _refusal(f"{function.__module__}.{function.__name__}")
@@ -120,7 +157,10 @@ def array_function(
 
 def array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
     """Answer a NumPy ufunc that was given a Tensor. `array * t` arrives here too."""
-    answer = _answers().get(ufunc)
+    for x in (*inputs, *keywords.get("out", ())):
+        if type(x) not in _KNOWN and _is_foreign(x):
+            return NotImplemented
+    answer = _answers().get(ufunc) or _answer_to_scipy(ufunc)
     if answer and method == "__call__" and not keywords:
         return answer(*inputs)
 
@@ -129,6 +169,8 @@ def array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: 
         return _REDUCTIONS[name, method](*inputs, **{"axis": 0, **keywords})
     if answer is None or method not in ("__call__", "outer"):
         raise _refusal(f"The ufunc {name}" if method == "__call__" else f"{name}.{method}")
+    if ufunc is np.vecdot and set(keywords) == {"axis"}:
+        return answer(*inputs, **keywords)
     if method == "outer":
         a, b = inputs
         inputs = ops.reshape(a, shape_of(a) + (1,) * len(shape_of(b))), b

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from string import ascii_letters
+from typing import Any
 
 import numpy as np
 
@@ -122,12 +123,28 @@ _einsum: Operation = primitive(
 )
 
 
-def einsum(subscripts: str, *operands: Operand, optimize: bool | str | None = None) -> Operand:
+def _as_letters(*arguments: Any) -> tuple[str, tuple[Operand, ...]]:
+    """The subscripts and operands for einsum(a, [0, 1], b, [1, 2], [0, 2])."""
+    letters: dict[Any, str] = {...: "...", **dict(enumerate(sorted(ascii_letters)))}
+    pairs = len(arguments) // 2 * 2
+    try:
+        terms = ",".join("".join(letters[i] for i in term) for term in arguments[1::2])
+        output = "".join("->" + "".join(letters[i] for i in term) for term in arguments[pairs:])
+    except (KeyError, TypeError):
+        raise TypeError(
+            'einsum needs its subscripts first, as in "ij,jk->ik", or after each operand as a list '
+            "of numbers from 0 to 51."
+        ) from None
+    return terms + output, arguments[:pairs:2]
+
+
+def einsum(subscripts: Any, *operands: Operand, optimize: bool | str | None = None) -> Operand:
     """Multiply, and sum over the letters that the output lacks: "ij,jk->ik" is `matmul`.
 
-    Unless `optimize` says otherwise, the order of the products is planned if they are large.
+    So is `einsum(a, [0, 1], b, [1, 2], [0, 2])`. Unless `optimize` says otherwise, the order of the
+    products is planned if they are large.
     """
     if not isinstance(subscripts, str):
-        raise TypeError('einsum needs its subscripts first, as one string such as "ij,jk->ik".')
+        subscripts, operands = _as_letters(subscripts, *operands)
     spelled_out = _spelled_out(subscripts, tuple([len(shape_of(x)) for x in operands]))
     return _einsum(*operands, subscripts=spelled_out, optimize=optimize)

@@ -14,7 +14,7 @@ from tinygrad_ann.engine.primitive import Operation, primitive, shape_of
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.ops import batching, faster_numpy
 from tinygrad_ann.ops.arithmetic import multiply
-from tinygrad_ann.ops.shapes import ravel, reshape, side_by_side, sum_to, transpose
+from tinygrad_ann.ops.shapes import moveaxis, ravel, reshape, side_by_side, sum_to, transpose
 from tinygrad_ann.ops.take_repeat_pad import diagonal, take
 
 
@@ -117,12 +117,23 @@ def trace(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operan
     return diagonal(x, offset, axis1, axis2).sum(-1)
 
 
-def cross(a: Operand, b: Operand) -> Operand:
-    """The cross product of vectors of length 3, along the last axis."""
-    if shape_of(a)[-1:] != (3,) or shape_of(b)[-1:] != (3,):
+def cross(
+    a: Operand,
+    b: Operand,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Operand:
+    """The cross product of vectors of length 3, along the last axis unless another is named."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    if not all(shape_of(x) and shape_of(x)[i] == 3 for x, i in ((a, axisa), (b, axisb))):
         raise ValueError(f"cross needs length 3, not shapes {shape_of(a)} and {shape_of(b)}.")
+    a, b = (x if i == -1 else moveaxis(x, i, -1) for x, i in ((a, axisa), (b, axisb)))
     after, before = [1, 2, 0], [2, 0, 1]
-    return take(a, after, -1) * take(b, before, -1) - take(a, before, -1) * take(b, after, -1)
+    product = take(a, after, -1) * take(b, before, -1) - take(a, before, -1) * take(b, after, -1)
+    return product if axisc == -1 else moveaxis(product, -1, axisc)
 
 
 def kron(a: Operand, b: Operand) -> Operand:

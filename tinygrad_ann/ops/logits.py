@@ -8,6 +8,7 @@ from weakref import ref
 
 from tinygrad_ann.engine.primitive import is_tensor
 from tinygrad_ann.engine.values import Operand, Shape
+from tinygrad_ann.ops.operands import as_operand
 from tinygrad_ann.ops.reductions import Axis, axes_of
 
 
@@ -25,7 +26,7 @@ _known: dict[int, tuple[Operand, dict[str, Axis], Any]] = {}
 def remember(probabilities: Operand, z: Operand, **options: Axis) -> Operand:
     """Note where `probabilities` came from, and return them."""
     if is_tensor(probabilities):
-        key = id(probabilities)
+        key, z = id(probabilities), as_operand(z)
         forget = ref(probabilities, partial(_known.pop, key))
         _known[key] = z if probabilities.requires_grad else z.detach(), options, forget
     return probabilities

@@ -13,6 +13,17 @@ from tinygrad_ann.ops.arithmetic import multiply
 from tinygrad_ann.ops.reductions import product_of_others
 from tinygrad_ann.ops.shapes import copy, sum_to
 
+
+def matrix_shape(a: Operand, user: str, square: bool = False) -> tuple[int, int]:
+    """The numbers of rows and columns, or an error for the operation `user`."""
+    shape = shape_of(a)
+    if len(shape) < 2 or (square and shape[-1] != shape[-2]):
+        raise np.linalg.LinAlgError(
+            f"{user} needs a {'square ' * square}matrix, not shape {shape}."
+        )
+    return shape[-2], shape[-1]
+
+
 inv: Operation = primitive(
     "inv",
     np.linalg.inv,
@@ -61,21 +72,22 @@ def _cofactors_forward(a: Value, determinant: Value) -> Value:
 
 def _cofactors_rule(g: Operand, y: Operand, a: Operand, determinant: Operand) -> Operand:
     # The determinant is passed only to save computing it again: this covers its change too.
-    inverse = inv(_far_from_singular(a)).mT
+    why = (
+        "Second derivatives of det need a matrix that is not singular, or nearly so. For a small "
+        "one, write the determinant out as a sum of products."
+    )
+    inverse = inv(far_from_singular(a, why=why)).mT
     return (g * y).sum((-2, -1), keepdims=True) * inverse - y @ g.mT @ inverse
 
 
-def _refuse_singular(a: Value) -> Value:
+def _refuse_singular(a: Value, why: str) -> Value:
     if a.size and np.any(np.linalg.cond(a) > np.finfo(a.dtype).eps ** -0.75):
-        raise np.linalg.LinAlgError(
-            "Second derivatives of det need a matrix that is not singular, or nearly so. For a "
-            "small one, write the determinant out as a sum of products."
-        )
+        raise np.linalg.LinAlgError(why)
     return a
 
 
-_far_from_singular: Operation = primitive(
-    "nonsingular", _refuse_singular, lambda g, y, a: g, batches=batching.leading
+far_from_singular: Operation = primitive(
+    "nonsingular", _refuse_singular, lambda g, y, a, why: g, batches=batching.leading
 )
 _cofactors: Operation = primitive(
     "cofactors", _cofactors_forward, _cofactors_rule, None, batches=batching.leading

@@ -29,6 +29,8 @@ from tinygrad_ann.ops.reductions import (
     min,
     sum,
 )
+from tinygrad_ann.ops.shapes import expand_dims, moveaxis
+from tinygrad_ann.ops.spectra import svdvals
 
 
 def _centred(x: Operand, axis: Axis) -> Operand:
@@ -121,7 +123,7 @@ def std(x: Operand, axis: Axis = None, *, ddof: float = 0, keepdims: bool = Fals
 def norm(x: Operand, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Operand:
     """The Euclidean length, or another norm as in `np.linalg.norm`. Its gradient at 0 is 0.
 
-    A vector takes any number as `ord`. A matrix takes "fro", ±1 or ±inf.
+    A vector takes any number as `ord`. A matrix takes "fro", "nuc", ±1, ±2 or ±inf.
     """
     if ord is None:
         return _norm(x, axis=axis, keepdims=keepdims, ord=2)
@@ -131,6 +133,10 @@ def norm(x: Operand, ord: Any = None, axis: Axis = None, keepdims: bool = False)
     if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
         sums = sum(abs(multiply(x, 1.0)), axes[0 if ord in (1, -1) else 1], keepdims=True)
         return (max if ord > 0 else min)(sums, axes, keepdims=keepdims)
+    if len(axes) == 2 and ord in (2, -2, "nuc"):
+        sizes = svdvals(moveaxis(x, axes, (-2, -1)))
+        total = {2: max, -2: min, "nuc": sum}[ord](sizes, -1)
+        return expand_dims(total, axes) if keepdims else total
     if len(axes) != 1 or isinstance(ord, str):
         raise ValueError(
             f"norm has no ord={ord!r} over {len(axes)} axes. Pass axis= for the norm of each "

@@ -118,32 +118,39 @@ def astype(x: Operand, dtype: Any) -> Operand:
     return converted
 
 
-def copy(x: Operand) -> Operand:
-    """A copy, through which the gradient flows."""
+def copy(x: Operand, order: str = "K") -> Operand:
+    """A copy, through which the gradient flows. `order` changes no element, and is ignored."""
     return _copy(x)
 
 
 # The same elements in the same order
 
 
-def reshape(x: Operand, shape: Axes) -> Operand:
-    """The same elements in another shape. One length may be -1."""
-    return _reshape(x, shape=as_tuple(shape))
+def reshape(x: Operand, shape: Axes, order: str = "C") -> Operand:
+    """The same elements in another shape, row by row, or column by column if `order` is "F".
+
+    One length may be -1.
+    """
+    if order == "C":
+        return _reshape(x, shape=as_tuple(shape))
+    if order != "F":
+        raise ValueError(f"A Tensor has no layout in memory: order is 'C' or 'F', not {order!r}.")
+    return transpose(_reshape(transpose(x), shape=as_tuple(shape)[::-1]))
 
 
-def ravel(x: Operand) -> Operand:
+def ravel(x: Operand, order: str = "C") -> Operand:
     """All of the elements along one axis."""
-    return _reshape(x, shape=(-1,))
+    return reshape(x, (-1,), order)
 
 
-def flatten(x: Operand, *axes: Any, **keywords: Any) -> Operand:
+def flatten(x: Operand, order: str = "C", *axes: Any, **keywords: Any) -> Operand:
     """The same as `ravel`."""
-    if axes or keywords:
+    if axes or keywords or not isinstance(order, str):
         raise TypeError(
             "flatten joins all of the axes, as in NumPy. To keep the first, as PyTorch's "
             "flatten(1) does, write .reshape(len(x), -1)."
         )
-    return ravel(x)
+    return ravel(x, order)
 
 
 @explains_keywords

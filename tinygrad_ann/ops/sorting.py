@@ -60,13 +60,17 @@ _argsort: Operation = primitive("argsort", np.argsort, None, batches=batching.al
 
 
 @explains_keywords
-def sort(x: Operand, axis: int | None = -1) -> Operand:
-    """A copy in rising order. Equal elements share their gradients equally."""
+def sort(
+    x: Operand, axis: int | None = -1, kind: str | None = None, *, stable: bool = False
+) -> Operand:
+    """A copy in rising order. Equal elements share their gradients, so every `kind` is the same."""
     x, axis = on_one_axis(x, axis)
     return _sort(x, axis=axis)
 
 
 @explains_keywords
-def argsort(x: Operand, axis: int | None = -1, kind: str | None = None) -> Operand:
+def argsort(
+    x: Operand, axis: int | None = -1, kind: str | None = None, *, stable: bool = False
+) -> Operand:
     """The indices that would sort `x`. They have no gradient."""
-    return _argsort(x, axis=axis, kind=kind)
+    return _argsort(x, axis=axis, kind="stable" if stable else kind)

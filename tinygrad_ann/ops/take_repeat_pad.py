@@ -21,9 +21,11 @@ from tinygrad_ann.ops.shapes import (
     as_tuple,
     astype,
     broadcast_to,
+    concatenate,
     moveaxis,
     ravel,
     reshape,
+    side_by_side,
 )
 
 
@@ -158,11 +160,19 @@ def roll(x: Operand, shift: Axes, axis: Axes | None = None) -> Operand:
 
 
 @explains_keywords
-def diff(x: Operand, n: int = 1, axis: int = -1) -> Operand:
-    """Each element less the one before it, `n` times over."""
+def diff(
+    x: Operand, n: int = 1, axis: int = -1, prepend: Operand = None, append: Operand = None
+) -> Operand:
+    """Each element less the one before it, `n` times over, once any ends have been joined on."""
     axis = normalize_axis_index(axis, len(shape_of(x)))
     if n < 0:
         raise ValueError(f"diff cannot be taken {n} times.")
+    if n and (prepend is not None or append is not None):
+        end = tuple(1 if i == axis else length for i, length in enumerate(shape_of(x)))
+        parts = side_by_side(*(part for part in (prepend, x, append) if part is not None))
+        x = concatenate(
+            [part if shape_of(part) else broadcast_to(part, end) for part in parts], axis
+        )
     difference = not_equal if getattr(x, "dtype", None) == np.bool_ else subtract
     for _ in range(n):
         x = difference(getitem(x, along(axis, slice(1, None))), getitem(x, along(axis, slice(-1))))
