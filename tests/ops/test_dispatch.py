@@ -49,6 +49,7 @@ X = np.array([[0.7, -1.2], [1.9, 0.4]])
         lambda t: np.einsum(t, [0, 1], A, [1, 2], [2, 0]) + np.einsum(t, [30, 2], t[0], [...]),
         lambda t: np.real(t) * np.conj(t) + np.imag(t) + np.real_if_close(t) + t.conj().real,
         lambda t: np.angle(t) + np.angle(t, deg=True) + np.fix(t) + np.divmod(t, 0.27)[1],
+        lambda t: np.vstack([t, A], casting="same_kind") + np.nan_to_num(t[0], copy=True),
         lambda t: np.logaddexp2(t, t[0]),
         lambda t: np.hstack(np.atleast_2d(t[0], t[1, 1])) + np.hstack(np.atleast_1d(t[0], 1)),
         lambda t: np.dstack(np.atleast_3d(t, A)),

@@ -743,7 +743,13 @@ def check_derivatives(f, reference, arrays, rng):
         close(ours[2], ours[0], 1e-9)
 
 
-@pytest.mark.parametrize("name", [*ops.__all__, "getitem"])
+# Each of these is a line or two around another, so the quick tests leave it out.
+THIN = {"percentile", "nanpercentile", "nanmedian", "nanmin", "nancumprod", "nanprod", "nansum"}
+THIN |= {"eigvals", "eigvalsh", "fmin", "dsplit", "vsplit", "corrcoef"}
+NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name in THIN)) for name in ops.__all__]
+
+
+@pytest.mark.parametrize("name", [*NAMES, "getitem"])
 @SEEDED
 @given(st.data())
 def test_value_derivatives_and_dtype(name, data):
@@ -816,7 +822,7 @@ def test_random_graphs_with_shared_nodes(data):
     assert f(*(leaf(x.astype(np.float32)) for x in arrays)).dtype == np.float32
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", NAMES)
 @settings(SEEDED, max_examples=3)
 @given(st.data())
 def test_vmap_equals_a_loop_alone_and_around_and_inside_grad(name, data):

@@ -65,6 +65,11 @@ def test_topk_lists_the_first_of_equal_elements_first():
     assert tg.topk([1, 4, 1, 4], 3, largest=False).indices.tolist() == [0, 2, 1]
 
 
+def test_a_tie_beside_nan_is_shared_only_once():
+    squares = lambda x: (np.nanquantile(x, [0, 1]) ** 2).sum()
+    assert_allclose(tg.hessian(squares)(np.array([1, nan, 1])), np.diag([2, 0, 2]))
+
+
 def test_sinc_is_smooth_at_zero():
     slope = tg.grad(np.sinc)
     assert slope(0.0) == 0

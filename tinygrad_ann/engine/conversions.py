@@ -16,7 +16,7 @@ from tinygrad_ann.engine.values import Array
 # Other libraries convert without saying who asks, so this lists the usual cases.
 _INSTEAD = """
   array.dot(t), frame @ t       write array @ t, frame.to_numpy() @ t
-  np.array([a, b]), np.full     write tg.stack([a, b]), tg.full
+  np.array, np.r_, np.full      write tg.stack, tg.hstack, tg.full
   scipy.special, scipy.linalg   write tg.logsumexp, tg.softmax, tg.solve_triangular or np.linalg
   scipy.stats                   write the formula, such as -z**2 / 2 - np.log(2 * np.pi) / 2 for \
 norm.logpdf(z)

@@ -33,6 +33,7 @@ _READ_VALUES = """
 """
 # A keyword at its default asks for nothing. Any other is passed on, to be used or refused.
 _DEFAULTS = {"out": None, "dtype": None, "order": "C", "where": True, "device": None}
+_DEFAULTS |= {"casting": "same_kind", "copy": True, "overwrite_input": False}
 _KNOWN = PLAIN | {Tensor}
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 _REDUCTIONS = {

@@ -26,12 +26,13 @@ from tinygrad_ann.ops.take_repeat_pad import pad
 _REPEATED = (
     "Eigenvalues repeat here, so their eigenvectors have no derivative, and the eigenvalues have "
     "only a first. Use the eigenvalues alone, pick out only the vectors that you need, or write "
-    "the function with solve, cholesky or slogdet."
+    "the function with solve, cholesky or slogdet. If they are only close, use float64."
 )
 _REPEATED_OR_ZERO = (
     "Singular values repeat or are 0 here, so their vectors have no derivative, and the values "
     "have only a first. Use the values alone, pick out only the vectors that you need (as "
-    "full_matrices=False does), or write the function with pinv, solve or qr."
+    "full_matrices=False does), or write the function with pinv, solve or qr. If they are only "
+    "close, use float64."
 )
 _DEFECTIVE = "This matrix lacks a full set of eigenvectors, so its eigenvalues have no derivative."
 

@@ -120,7 +120,8 @@ def nanvar(x: Operand, axis: Axis = None, *, ddof: float = 0, keepdims: bool = F
 def nanstd(x: Operand, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Operand:
     """`std`, skipping NaN."""
     deviations, freedom = _deviations(x, axis, ddof, keepdims)
-    return norm(deviations, None, axis, keepdims) / sqrt(freedom)
+    length = norm(_as_lines(deviations, axes_of(x, axis)), axis=-1)
+    return reshape(length, freedom.shape) / sqrt(freedom)
 
 
 # Quantiles
@@ -143,10 +144,11 @@ def _quantile(
     axes, fractions = axes_of(x, axis), ravel(q)
     why = "A quantile must be between 0 and 1, and a percentile between 0 and 100."
     fractions = unless(fractions, ~((fractions >= 0) & (fractions <= 1)), why=why)
-    ordered = sort(_as_lines(as_floats(x), axes))  # with NaN last
+    lines = _as_lines(as_floats(x), axes)
+    ordered, missing = sort(_filled(lines, math.inf)), isnan(lines)
     if not ordered.shape[-1]:
         raise ValueError(f"Shape {shape_of(x)} has no elements to take a quantile of.")
-    last = maximum(sum(~isnan(ordered), -1, keepdims=True) - 1, 0)
+    last = maximum(sum(~missing, -1, keepdims=True) - 1, 0)
     place = _METHODS[method](last * astype(fractions, float))
     below = clip(astype(place, np.intp), 0, maximum(last - 1, 0))
     low, high = (take_along_axis(ordered, i) for i in (below, below + (last > 0)))
@@ -154,8 +156,7 @@ def _quantile(
     nearer, step = where(share < 0.5, low, high), where(share < 0.5, share, share - 1)
     endless = (step == 0) & (isinf(low) | isinf(high))  # a neighbour with no share stays out
     found = nearer + step * (where(endless, 0, high) - where(endless, 0, low))
-    if not skips_nan:
-        found = where(any(isnan(ordered), -1, keepdims=True), math.nan, found)
+    found = where((all if skips_nan else any)(missing, -1, keepdims=True), math.nan, found)
     kept = [1 if i in axes else n for i, n in enumerate(shape_of(x)) if keepdims or i not in axes]
     return reshape(moveaxis(found, -1, 0), (*shape_of(q), *kept))[()]
 
