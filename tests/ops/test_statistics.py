@@ -61,8 +61,10 @@ def test_edges(f, x, value, gradient):
 
 
 def test_topk_lists_the_first_of_equal_elements_first():
-    assert tg.topk([1, 4, 1, 4], 3).indices.tolist() == [1, 3, 0]
-    assert tg.topk([1, 4, 1, 4], 3, largest=False).indices.tolist() == [0, 2, 1]
+    x = [1, 4, nan, 1, 4, nan, -inf, 1]
+    for k in range(len(x) + 1):
+        assert tg.topk(x, k).indices.tolist() == [2, 5, 1, 4, 0, 3, 7, 6][:k]
+        assert tg.topk(x, k, largest=False).indices.tolist() == [6, 0, 3, 7, 1, 4, 2, 5][:k]
 
 
 def test_a_tie_beside_nan_is_shared_only_once():

@@ -158,7 +158,7 @@ def array_function(
 
 def array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
     """Answer a NumPy ufunc that was given a Tensor. `array * t` arrives here too."""
-    for x in (*inputs, *keywords.get("out", ())):
+    for x in inputs + keywords.get("out", ()) if keywords else inputs:
         if type(x) not in _KNOWN and _is_foreign(x):
             return NotImplemented
     answer = _answers().get(ufunc) or _answer_to_scipy(ufunc)

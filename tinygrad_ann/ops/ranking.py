@@ -7,10 +7,11 @@ from typing import NamedTuple
 from tinygrad_ann.engine.primitive import shape_of
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.ops.indexing import along
+from tinygrad_ann.ops.operands import as_operand
 from tinygrad_ann.ops.pytorch_hints import explains_keywords
 from tinygrad_ann.ops.shapes import Axes, as_tuple
 from tinygrad_ann.ops.sorting import argsort, sort
-from tinygrad_ann.ops.take_repeat_pad import flip, on_one_axis
+from tinygrad_ann.ops.take_repeat_pad import flip, on_one_axis, take_along_axis
 
 
 def partition(x: Operand, kth: Axes, axis: int | None = -1) -> Operand:
@@ -29,17 +30,27 @@ class TopKResult(NamedTuple):
     indices: Operand
 
 
+def _above(a: Operand, b: Operand) -> Operand:
+    """1 where `a` is sorted after `b`, and otherwise 0. NaN comes last."""
+    return ((a > b) | ((a != a) & (b == b))).astype("int8")
+
+
 @explains_keywords
 def topk(x: Operand, k: int, axis: int | None = -1, largest: bool = True) -> TopKResult:
     """The `values` and `indices` of the `k` largest or smallest elements, in that order.
 
     Of equal elements the first is listed first, but they all share the gradient.
     """
-    x, axis = on_one_axis(x, axis)
-    n, best = shape_of(x)[axis], along(axis, slice(k))
-    if not 0 <= k <= n:
-        raise ValueError(f"topk cannot take {k} of {n} elements.")
-    if not largest:
-        return TopKResult(sort(x, axis)[best], argsort(x, axis, "stable")[best])
-    from_the_end = flip(argsort(flip(x, axis), axis, "stable"), axis)
-    return TopKResult(flip(sort(x, axis), axis)[best], n - 1 - from_the_end[best])
+    x, axis = on_one_axis(as_operand(x), axis)
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"topk cannot take {k} of {x.shape[axis]} elements.")
+    ordered, best = flip(sort(x, axis), axis) if largest else sort(x, axis), along(axis, slice(k))
+    # A stable sort of all of x would be slow. One of −1, 0 and 1 is quick, and finds the k.
+    last = ordered[along(axis, slice(k - 1, k) if k else slice(1))]
+    side = _above(x, last) - _above(last, x)
+    chosen = argsort(-side if largest else side, axis, "stable")[best]
+    chosen = flip(chosen, axis) if largest else chosen
+    indices = take_along_axis(
+        chosen, argsort(take_along_axis(x, chosen, axis), axis, "stable"), axis
+    )
+    return TopKResult(ordered[best], flip(indices, axis) if largest else indices)
