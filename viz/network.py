@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_ann.analysis.formulas.numerals import number
 from tinygrad_ann.analysis.networks.dense import read_network
+from tinygrad_ann.engine.primitive import value_of
 from viz import theme
 from viz.markup import cell, digraph, label, line, row, strings, table, text, text_width, two_tone
 from viz.network_columns import Column, Entry, Unit, columns_of, remarks
@@ -22,20 +24,34 @@ SIZE = theme.NORMAL
 
 
 def network(
-    model: Callable[..., Any], x: Any = None, *, output: int | None = None, max_neurons: int = 5
+    model: Callable[..., Any],
+    x: Any = None,
+    *,
+    y: Any = None,
+    loss: Callable[..., Any] | None = None,
+    output: int | None = None,
+    max_neurons: int = 5,
 ) -> Picture:
     """Draw the neurons and weights of a chain of dense layers, or of rows of `nn.Neuron`s.
 
     With `x`, one sample, it adds the activations, and the gradients of one `output`: the largest,
-    unless you give its index. A layer wider than `max_neurons` shows the neurons that matter most
-    to that output. The model runs in evaluation mode, and is left as it was.
+    unless you give its index. With that sample's target `y` and a `loss`, they are the gradients of
+    the loss, as in training. A layer wider than `max_neurons` shows the neurons that matter most.
+    The model runs in evaluation mode, and is left as it was.
     """
     if not 2 <= max_neurons <= MOST_NEURONS:
         raise ValueError(f"max_neurons must be from 2 to {MOST_NEURONS}, not {max_neurons}.")
-    facts = read_network(model, x, output)
+    facts = read_network(model, x, output, y, loss)
     has_sample = x is not None
     columns = columns_of(facts, has_sample, max_neurons)
     notes = remarks(facts, columns) if has_sample else []
+    if facts.loss is not None:
+        target = np.ravel(value_of(y))
+        written = ", ".join([*map(number, target[:10]), *"…" * (target.size > 10)])
+        step = "A step of gradient descent takes the learning rate × grad from each weight."
+        notes.insert(
+            0, (f"The loss is L = {number(facts.loss)}", f" for the target {written}. {step}")
+        )
     caption = _caption(columns, notes, has_sample)
     dot = digraph("network", layout="neato", inputscale=72, splines="false", label=caption)
 
@@ -242,7 +258,7 @@ def _caption(columns: list[Column], notes: list[tuple[str, str]], has_sample: bo
         rows += [line(table(lines, cellpadding=2), bgcolor=theme.PANEL, cellpadding=7)]
     key = text("weight:  solid > 0,  dashed < 0,  dotted = 0,  thicker = larger", theme.MUTED, SIZE)
     if has_sample:
-        chosen = next(unit.output.name for unit in columns[-1].shown if unit.chosen)
+        chosen = next((unit.output.name for unit in columns[-1].shown if unit.chosen), "L")
         gradient = text(f"      ∇ gradient of {chosen}       ", theme.GRADIENT, SIZE, bold=True)
         key = text("value", theme.VALUE, SIZE, bold=True) + gradient + key
     rows += [line(height=5), line(key)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann.analysis.formulas.numerals import number, subscript, superscript
-from tinygrad_ann.analysis.networks.dense import DenseLayer, Network, Numbers
+from tinygrad_ann.analysis.networks.dense import Network, Numbers
 
 MOST_REMARKS = 4
 
@@ -70,6 +70,8 @@ def columns_of(network: Network, has_sample: bool, most: int) -> list[Column]:
             return [*range(most - 2), width - 1] if most > 2 else [0]
         with np.errstate(all="ignore"):
             merit = numbers.value.copy() if is_output else np.abs(numbers.value * numbers.gradient)
+        if is_output and network.loss is not None:  # the answer given, and the one that is wanted
+            merit = np.abs(numbers.gradient)
         if is_output:
             merit[network.chosen] = np.inf
         return sorted(np.argsort(-merit, kind="stable")[: most - 1].tolist())
@@ -114,8 +116,11 @@ def columns_of(network: Network, has_sample: bool, most: int) -> list[Column]:
                     entry(name, layer.outputs, j),
                     entries,
                     (total, _brief(layer.sums[j])) if has_sample else (),
-                    off=has_sample and bool(_off(layer)[j]),
-                    chosen=has_sample and is_output and j == network.chosen,
+                    off=has_sample and bool(layer.off[j]),
+                    chosen=has_sample
+                    and is_output
+                    and j == network.chosen
+                    and network.loss is None,
                 )
             )
         hidden = f"Hidden layer {depth}" if mark else "Hidden layer"
@@ -129,15 +134,11 @@ def _brief(value: float) -> str:
     return number(value, 3 if abs(value) >= 0.1 else 2 if abs(value) >= 0.01 else 1)
 
 
-def _off(layer: DenseLayer) -> Any:
-    return (layer.sums <= 0) & (layer.activation == "ReLU")
-
-
 def remarks(network: Network, columns: list[Column]) -> list[tuple[str, str]]:
     """Why some gradients are 0: each remark is a heading and the rest of its sentence."""
     notes = []
     for depth, (layer, column) in enumerate(zip(network.layers, columns[1:]), 1):
-        off = int(_off(layer).sum())
+        off = int(layer.off.sum())
         names = [unit for unit in column.shown if unit.off]
         if off == len(names) == 1:
             sign = "<" if layer.sums[names[0].index] < 0 else "="

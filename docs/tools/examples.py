@@ -26,6 +26,7 @@ PICTURES = {
     "mnist_rows": ["rows.png"],
     "mnist_generate": ["between.png"],
     "differential_equation": ["spring.png"],
+    "exercise": ["worksheet.png"],
     "own_operation": ["graph.png"],
     "per_sample": ["per_sample.png"],
 }

@@ -8,14 +8,16 @@ from PIL import Image
 from . import snippets
 
 DOCS = Path(__file__).resolve().parents[1]
-PAGES = ["pictures.md", "plots.md"]
+PAGES = ["pictures.md", "plots.md", "teaching.md"]
 
 
 def draw(folder: Path) -> None:
-    """Write to `folder` each PNG that the pages save."""
+    """Write to `folder` each PNG and GIF that the pages save."""
     for page in PAGES:
         with TemporaryDirectory() as scratch:
             snippets.run(DOCS / page, Path(scratch))
+            for path in Path(scratch).glob("*.gif"):
+                (folder / path.name).write_bytes(path.read_bytes())
             for path in Path(scratch).glob("*.png"):
                 with Image.open(path) as image:
                     save_small(image, folder / path.name)

@@ -273,3 +273,76 @@ def test_unscaled_targets(loss):
     assert tg.diagnose(loss(model(X), (prices - prices.mean()) / prices.std()), model) == []
     assert tg.diagnose(loss(model(X) * 1e5 + 3e5, prices), model) == []
     assert tg.diagnose(loss(nn.Linear(2, 1)(X), prices)) == []
+
+
+def test_an_optimiser_that_holds_other_parameters():
+    old, model = nn.MLP([2, 8, 2]), nn.MLP([2, 8, 2])
+    optimizer = optim.SGD(old.parameters(), lr=0.1)
+    for given in (model, None):
+        [finding] = tg.diagnose(nn.cross_entropy(model(X), Y), given, optimizer)
+        assert finding.kind == "foreign_optimizer"
+    old.layers[1] = nn.Linear(8, 2)  # a new head, after the optimiser was made
+    [finding] = tg.diagnose(nn.cross_entropy(old(X), Y), old, optimizer)
+    assert finding.where == "layers.1.weight, layers.1.bias"
+
+
+@pytest.mark.parametrize("between", [[], [nn.Dropout(0.2)], [nn.Flatten()]])
+def test_linear_layers_with_no_activation(between):
+    model = nn.Sequential(nn.Linear(2, 8), *between, nn.Linear(8, 2))
+    assert classified("missing_activation", model).where == "linear in layers.0 (Linear)"
+
+
+def test_matrices_with_no_activation():
+    a, b = (leaf(np.random.default_rng(0).normal(size=shape)) for shape in [(2, 4), (4, 2)])
+    found("missing_activation", nn.cross_entropy((X @ a + leaf(np.zeros(4))) @ b, Y))
+
+
+@pytest.mark.parametrize("output", ["sigmoid", "relu", "tanh"])
+def test_an_activation_in_front_of_cross_entropy(output):
+    model = nn.MLP([2, 8, 3], output=output)
+    assert output in classified("bounded_logits", model).fix
+    found("bounded_logits", -tg.log_softmax(model(X))[np.arange(64), Y].mean())
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        lambda z: tg.log_softmax(z)[np.arange(64), Y].mean(),
+        lambda z: (np.eye(2)[Y] * tg.log(tg.softmax(z) + 1e-9)).sum(),
+        lambda z: tg.log((z.exp() / z.exp().sum(1, keepdims=True))[np.arange(64), Y]).mean(),
+        lambda z: (Y * z[:, 0].sigmoid().log() + (1 - Y) * (1 - z[:, 0].sigmoid()).log()).mean(),
+        lambda z: (-0.5 * (z[:, 0] - Y) ** 2).sum(),
+    ],
+)
+def test_a_log_likelihood_without_its_minus_sign(likelihood):
+    model = nn.MLP([2, 8, 2])
+    found("missing_minus", likelihood(model(X)), model)
+    assert tg.diagnose(-likelihood(model(X)), model) == []
+
+
+@pytest.mark.parametrize(
+    "normalise",
+    [
+        lambda c, **keep: c / c.sum(1, **keep),
+        lambda c, **keep: c.exp() / c.exp().sum(-1, **keep),
+        lambda c, **keep: c - c.max(1, **keep),
+        lambda c, **keep: c / tg.sqrt((c * c).mean(1, **keep) + 1e-5),
+    ],
+)
+def test_a_total_that_lost_keepdims_on_a_square_array(normalise):
+    counts = leaf(np.arange(1.0, 10).reshape(3, 3))
+    assert "keepdims=True" in found("lost_keepdims", (normalise(counts) ** 3).sum()).fix
+    assert tg.diagnose((normalise(counts, keepdims=True) ** 3).sum()) == []
+
+
+@pytest.mark.parametrize("make", [optim.SGD, optim.Adam])
+def test_gradients_that_were_never_zeroed(make):
+    model = nn.MLP([2, 8, 2])
+    optimizer = make(model.parameters(), lr=0.01)
+    for step in range(4):
+        loss = nn.cross_entropy(model(X), Y)
+        loss.backward()
+        kinds = [finding.kind for finding in tg.diagnose(loss, model, optimizer)]
+        optimizer.step()
+        kinds += [finding.kind for finding in tg.diagnose(loss, model, optimizer)]
+        assert kinds == ["never_zeroed"] * 2 * (step > 0)

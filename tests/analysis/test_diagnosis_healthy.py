@@ -331,6 +331,50 @@ def differential_equation(rng):
     return model, loss
 
 
+@program
+def linear_bottleneck(rng):
+    x, model = floats(rng, 40, 8), nn.Sequential(nn.Linear(8, 2), nn.Linear(2, 8))
+    return model, lambda: nn.mse_loss(model(x), x)
+
+
+@program
+def projection_in_front_of_a_recurrence(rng):
+    x, model = floats(rng, 32, 4, 2), Parts(wide=nn.Linear(2, 8), cell=nn.RNN(8, 8))
+    return model, lambda: nn.mse_loss(model.cell(model.wide(x))[0][:, -1, :2], x[:, 0])
+
+
+@program
+def policy_gradient_with_an_entropy_bonus(rng):
+    x, model = floats(rng, 32, 3), nn.MLP([3, 8, 4])
+    actions, rewards = rng.integers(4, size=32), -rng.uniform(1, 2, 32)
+
+    def loss():
+        log_p = tg.log_softmax(model(x))
+        entropy = -(tg.exp(log_p) * log_p).sum(1).mean()
+        return -(rewards * log_p[np.arange(32), actions]).mean() - 0.1 * entropy
+
+    return model, loss
+
+
+@program
+def minimax_generator(rng):
+    x, model, critic = floats(rng, 32, 3), nn.MLP([3, 8, 2], output="tanh"), floats(rng, 2, 1)
+    return model, lambda: tg.log(1 - tg.sigmoid(model(x) @ critic)).mean()
+
+
+@program
+def square_arrays_normalised_on_purpose(rng):
+    model = Parts(scores=leaf(floats(rng, 4, 4)))
+
+    def loss():
+        a = tg.exp(model.scores)
+        degree = tg.sqrt(a.sum(1))
+        tables = a / a.sum(0), a / a.sum(1, keepdims=True), a / degree / degree[:, None]
+        return sum((table**2).mean() for table in tables)
+
+    return model, loss
+
+
 def train_and_diagnose(name, seed, steps):
     tg.manual_seed(seed)
     model, compute = PROGRAMS[name](np.random.default_rng(seed))
@@ -339,9 +383,11 @@ def train_and_diagnose(name, seed, steps):
     for step in range(steps + 1):
         loss = compute()
         if step < 3 or step % (steps // 4) == 0:
-            assert tg.diagnose(loss, model) == [], f"seed {seed}, step {step}"
+            assert tg.diagnose(loss, model, optimizer) == [], f"seed {seed}, step {step}"
         optimizer.zero_grad()
         loss.backward()
+        if step < 3:
+            assert tg.diagnose(loss, model, optimizer) == [], f"seed {seed}, step {step}"
         optimizer.step()
 
 
@@ -355,6 +401,21 @@ def test_a_healthy_program_draws_no_finding(name):
 def test_nor_does_it_from_other_starts_or_after_long_training(name):
     for seed in range(1, 11):
         train_and_diagnose(name, seed, steps=200 if seed < 3 else 4)
+
+
+def test_accumulating_batches_clipping_and_training_a_part_are_left_alone():
+    tg.manual_seed(0)
+    (x, y), model, other = data.moons(64, seed=0), nn.MLP([2, 8, 2]), nn.Linear(2, 2)
+    for parameters in (model[1].parameters(), [*other.parameters(), *model.parameters()]):
+        optimizer = optim.SGD(parameters, lr=0.1, max_grad_norm=0.01)
+        for _ in range(3):
+            model.zero_grad()
+            for rows in np.split(np.arange(64), 2):
+                loss = nn.cross_entropy(model(x[rows]), y[rows])
+                loss.backward()
+                assert tg.diagnose(loss, model, optimizer) == []
+            optimizer.step()
+            assert tg.diagnose(loss, model, optimizer) == []
 
 
 def test_a_network_of_steep_units_that_works_is_not_called_saturated():

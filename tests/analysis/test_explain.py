@@ -1,5 +1,7 @@
 import itertools
 import math
+import re
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import tinygrad_ann as tg
 from support import finite_differences, leaf
 from tinygrad_ann import nn
+from tinygrad_ann.analysis.formulas.numerals import addends, precision
 
 
 def neuron(name="w"):
@@ -147,3 +150,108 @@ def test_the_norm_of_huge_numbers_does_not_overflow(dtype, power):
     w = tg.Tensor(np.array([3, 4, 0, 0, 0], dtype) * 10.0**power, requires_grad=True, name="w")
     first = str(tg.explain(w.sum(), w)).splitlines()[1]
     assert float(first.rpartition(" ")[2]) == pytest.approx(5 * 10.0**power)
+
+
+def test_a_direct_term_has_a_symbol_of_its_own():
+    x = leaf(1.0, "x")
+    written = str(tg.explain((x + tg.tanh(x / 2).named("t")).named("y"), x))
+    assert "∂y/∂x = ∂y/∂t × ∂t/∂x + ∂⁺y/∂x" in written
+    assert "∂⁺ is the direct term" in written
+    assert "∂⁺" not in str(tg.explain(*neuron()[:2]))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w: tg.sqrt((w * 0).named("p")) + w,
+        lambda w: tg.sqrt(w * 0) + w,
+        lambda w: tg.where(w > 5, tg.sqrt((w - 1).named("p")).named("q"), w),
+        lambda w: tg.cos(tg.sqrt((w - 1).named("p")).named("q")) + w,
+    ],
+)
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_zero_times_infinity_has_one_account(f, mode):
+    w = leaf(1.0, "w")
+    explanation = tg.explain(f(w), w, mode=mode)
+    expected = tg.grad(f)(1.0) if mode == "reverse" else tg.jvp(f, [1.0], [1.0])[1]
+    np.testing.assert_equal(explanation.total, expected)
+    for line in str(explanation).splitlines():
+        assert "NaN" not in line or line.endswith("NaN") or not np.isfinite(expected), line
+    if np.isfinite(expected):
+        assert "NaN" not in str(explanation)
+        assert "∞" not in str(explanation) or "By convention" in str(explanation)
+
+
+def test_names_and_sums_read_as_a_person_would_write_them():
+    a, b = leaf(2.0, "a"), leaf(3.0, "b")
+    assert "L = a+b = 5" in str(tg.explain(sum([a, b]), a))
+    assert "∂(dy/dx)/∂(dy/dx) = 1" in str(tg.explain((a * b).named("dy/dx"), a))
+    slope = tg.jvp(lambda x: x * x.sin(), [a], [1.0])[1]
+    functions = re.findall(r"[a-z_]{3,}(?=[ (])", str(tg.explain(slope, a)).partition("Back")[0])
+    assert set(functions) == {"from", "sin", "cos"}
+
+
+@pytest.mark.parametrize("digits", [1, 2, 4, 7])
+def test_a_printed_sum_adds_up(digits):
+    rng = np.random.default_rng(0)
+    read = lambda written: Decimal(written.replace("−", "-"))
+    scaled = lambda n: rng.normal(size=n) * 10.0 ** rng.integers(-3, 3, n) * 100 ** rng.normal()
+    for parts in [[-1.5067, 0.5022], [1, -1], [1e9, 1], *map(scaled, rng.integers(2, 6, 300))]:
+        with precision(digits):
+            *figures, total = map(read, addends(parts, sum(parts)))
+        assert sum(figures) == total
+        slack = max(*map(abs, parts), abs(sum(parts))) * 10.0 ** (1 - digits)
+        assert list(map(float, [*figures, total])) == pytest.approx([*parts, sum(parts)], abs=slack)
+    w = leaf(1.0, "w")
+    assert "−1.5067 + 0.5022 = −1.0045" in str(tg.explain(w * -1.5067 + w * 0.5022, w))
+
+
+def test_small_arrays_show_their_entries_and_an_outer_product():
+    w, h = leaf([[1.0, 2], [3, 4]], "W"), tg.Tensor([5.0, 7], name="h")
+    explanation = tg.explain(((w @ h).named("z") * np.array([1.0, -2])).sum(), w)
+    assert "∇W = ∇z hᵀ = [[5, 7],\n                [−10, −14]]" in str(explanation)
+    assert r"\begin{bmatrix}5 & 7 \\ -10 & -14\end{bmatrix}" in explanation.latex()
+
+
+def classic():
+    x1, x2 = leaf(2.0, "x₁"), leaf(5.0, "x₂")
+    return (tg.log(x1) + x1 * x2 - tg.sin(x2)).named("y"), [x1, x2]
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_either_mode_gives_the_derivative_by_each_of_several_inputs(mode):
+    explanation = tg.explain(*classic(), mode=mode, fold=False)
+    assert explanation.total == pytest.approx([1 / 2 + 5, 2 - math.cos(5)])
+    assert [paths.in_all for paths in explanation.paths] == [2, 2]
+    table = explanation.table()
+    rows = {row[0]: row[1:] for line in str(table).splitlines() if (row := re.split("  +", line))}
+    if mode == "forward":
+        assert rows["v₁ = log(x₁)"] == ["0.6931", "dv₁ = dx₁/x₁", "0.5", "0"]
+        assert rows["y = z−v₃"][-2:] == ["5.5", "1.716"]
+    else:
+        assert rows["x₁"] == ["2", "∇x₁ = ∇v₁/x₁ + ∇v₂·x₂", "5.5"]
+    assert "| y = z−v₃ | 11.65 |" in table.markdown()
+    assert table.latex().count(r"\\") == len(rows) - 1
+
+
+def test_digits_and_bad_options():
+    y, (x1, _) = classic()
+    assert "= 11.652071" in str(tg.explain(y, x1, digits=8).table()).replace("  ", "= ")
+    with pytest.raises(ValueError, match="digits"):
+        tg.explain(y, x1, digits=0)
+    with pytest.raises(ValueError, match="'reverse' or 'forward'"):
+        tg.explain(y, x1, mode="backward")
+
+
+def test_a_name_stays_text_in_markdown():
+    w = leaf(1.0, "<b>|*[x](y)")
+    assert "| &#60;b>&#124;&#42;[x&#93;(y) | 1 |" in tg.explain(w * 2, w).table().markdown()
+
+
+def test_a_name_from_off_the_paths_is_defined():
+    a, b = leaf(-4.0, "a"), leaf(2.0, "b")
+    written = str(tg.explain(a * b + b**3, a))
+    assert "L = a·b+v = 0\n\nwhere\n  b = 2\n  v = b³ = 8" in written
+    for _ in range(30):
+        b = tg.sin(b)
+    assert f"where\n  v₃₀ = {b.item():.4g}\n" in str(tg.explain(a * b, a))

@@ -37,7 +37,7 @@ def test_a_wrong_rule_is_pinned_to_its_element_with_both_numbers():
 @pytest.mark.parametrize("x", [1e-3, 1.0, 1e6])
 def test_a_slightly_wrong_rule_fails_at_any_scale(x):
     nearly = tg.primitive("nearly", np.log, lambda g, y, x: 1.0001 * g / x)
-    with pytest.raises(AssertionError, match="A rule is wrong"):
+    with pytest.raises(AssertionError, match="The rule of nearly is wrong"):
         tg.gradcheck(nearly, x)
 
 
@@ -62,7 +62,7 @@ def test_a_rule_that_leaves_the_graph_fails_only_at_second_order(rule):
 def test_a_kink_is_told_from_a_wrong_rule():
     with pytest.raises(AssertionError, match=r"kink.*x\[1\] = 0.*0 to the left and 1 to the right"):
         tg.gradcheck(tg.relu, leaf([1.0, 0.0], name="x"))
-    with pytest.raises(AssertionError, match=r"args\[0\]\[1\].*A rule is wrong"):
+    with pytest.raises(AssertionError, match=r"args\[0\]\[1\].*The rule of bad_square is wrong"):
         tg.gradcheck(lambda x: tg.relu(x) + bad_square(x), [0.0, 1.0])
 
 
@@ -110,3 +110,13 @@ def test_what_cannot_be_checked_is_refused():
         tg.gradcheck(lambda x: x * np.nan, 1.0)
     with pytest.raises(ValueError, match="nothing to check"):
         tg.gradcheck(lambda: 1.0)
+
+
+def test_the_operation_whose_rule_is_wrong_is_named():
+    right = tg.primitive("twice", lambda x: 2 * x, lambda g, y, x: 2 * g)
+    rules = (lambda g, y, a, b: g * b), (lambda g, y, a, b: g * b)
+    wrong = tg.primitive("times", lambda a, b: a * b, *rules)
+    with pytest.raises(AssertionError, match="The rule of times for input 1 is wrong"):
+        tg.gradcheck(lambda x: right(wrong(right(x), x.sin())).tanh(), [0.3, 0.5])
+    with pytest.raises(AssertionError, match="No rule is wrong by itself"):
+        tg.gradcheck(lambda x: right(x) * x.detach(), [0.3, 0.5])

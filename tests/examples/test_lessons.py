@@ -163,3 +163,12 @@ def test_own_operation_is_checked_diagnosed_and_compiled(run):
     assert "def step(" in lesson.printed
     assert lesson.accuracy > 0.97
     assert lesson.saved == {"graph.png", "step.py"}
+
+
+def test_the_exercise_is_set_and_marked(run):
+    lesson = run("exercise")
+    assert lesson.saved == {"worksheet.png", "hint.png", "key.png", "slides.pdf"}
+    first = [report.first_wrong for report in lesson.reports.values()]
+    assert [x if x is None else x.name for x in first] == [None, "z", "h"]
+    slips = [[mark.slip for mark in x.values() if mark.slip] for x in lesson.reports.values()]
+    assert slips == [[], ["path"], ["transpose", "transpose"]]

@@ -1,5 +1,6 @@
 """What `viz.graph` draws, read back from the SVG."""
 
+import html
 import math
 import re
 from xml.etree import ElementTree
@@ -13,7 +14,13 @@ import tinygrad_ann as tg
 import viz
 from support import leaf
 from tinygrad_ann import Tensor, nn, optim
+from tinygrad_ann.analysis.diagrams.boxes import describe
+from tinygrad_ann.analysis.diagrams.flows import Gradients
+from tinygrad_ann.analysis.diagrams.folding import shrink
 from tinygrad_ann.analysis.formulas.numerals import number
+from viz.graphs.cards import Cards
+
+from .gallery import GALLERY
 
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD_NAMES = ["w\\", "<lambda>", "x\\N", "&lt;", "a|{b", 'say "hi"', "fc:w", "x[0]", "'$x'"]
@@ -228,7 +235,7 @@ def test_a_weight_that_changed_between_two_uses_shows_both_values():
     assert drawn.card("w′")[:2] == ["w′ = changed(w)", "5"]
 
 
-@pytest.mark.parametrize("name", AWKWARD_NAMES)
+@pytest.mark.parametrize("name", ["".join(AWKWARD_NAMES)])
 def test_names_are_shown_exactly_as_typed(name):
     w = leaf(2.0, name)
     drawn = Drawn(viz.graph((w * 3).named("y"), wrt=w))
@@ -456,3 +463,66 @@ def test_a_long_chain_of_additions_is_one_sum():
 
 def test_a_layers_neuron_is_titled_as_a_neuron():
     assert "LayerNeuron" not in viz.graph(nn.Layer(2, 2).neuron(0)([1.0, 2.0])).source
+
+
+def test_small_arrays_show_their_entries_and_each_part_of_a_sum():
+    w, x = leaf([[1.0, 2], [3, 4]], "W"), leaf([5.0, -7], "x")
+    drawn = Drawn(viz.graph(((w @ x).named("z") * x).sum()))
+    assert drawn.card("W") == ["W", "12", "34", "∇W", "25−35", "−3549"]
+    assert ["∇z xᵀ"] in drawn.edges
+    assert ["Wᵀ @ ∇z", "−16−18"] in drawn.edges
+
+
+def test_tangents_flow_beside_the_values():
+    a, b = leaf(2.0, "a"), leaf(1.0, "b")
+    e = ((a + b).named("c") * (b + 1).named("d")).named("e")
+    drawn = Drawn(viz.graph(e, b, mode="forward"))
+    assert drawn.card("e") == ["e = c·d", "6", "∂e/∂b", "2", "+3", "= 5"]
+    assert drawn.card("a") == ["a", "2", "∂a/∂b", "0"]
+    assert ["∂e/∂d = c", "1 × 3", "= 3"] in drawn.edges
+    assert "tangents flow right" in drawn.caption
+    with pytest.raises(ValueError, match="pass wrt=, one of a, b"):
+        viz.graph(e, mode="forward")
+
+
+def test_values_and_blanks_give_nothing_away_and_stand_where_the_answers_do():
+    loss, w, _ = neuron()
+    key, values, blank = (viz.graph(loss, w, show=show) for show in ("all", "values", "blank"))
+    places = [
+        re.findall(r'pos="[\d.,-]+"|\b(?:width|height)=[\d.]+', x.source)
+        for x in (key, values, blank)
+    ]
+    assert places[0] == places[1] == places[2]
+    assert Drawn(values).card("a") == ["a = tanh z", "0.6"]
+    assert not re.search("∂|0.512|1.024", values.source)
+    assert Drawn(blank).card("w") == ["w", "0.5", "∂L/∂w", *["______"] * 3]
+    assert not re.search("0.512|1.024|0.6931|1−a²", blank.source)
+
+
+def test_digits_and_the_dark_theme():
+    picture = viz.graph(leaf(1 / 3, "#FFFFFF").tanh(), digits=2, theme="dark")
+    assert Drawn(picture).card("#FFFFFF") == ["#FFFFFF", "0.33", "∂L/∂#FFFFFF", "0.9"]
+    used = set(re.findall("#[0-9A-F]{6}", " ".join(re.findall('color="(.*?)"', picture.source))))
+    assert used <= set(viz.theme.DARK.values())
+    for bad in ({"theme": "blue"}, {"show": "none"}, {"digits": 2.5}):
+        with pytest.raises(ValueError, match=next(iter(bad))):
+            viz.graph(leaf(1.0) * 2, **bad)
+
+
+def test_the_parameters_of_one_layer_share_a_number():
+    model = nn.Sequential(nn.Conv1d(1, 2, 2), nn.Conv1d(2, 2, 2), nn.Flatten(), nn.Linear(6, 5))
+    names = [box.name for box in describe(model(np.ones((2, 1, 5))).sum()).boxes if box.is_source]
+    assert [name for name in names if name != "x"] == ["K₁", "b₁", "K₂", "b₂", "W₃", "b₃"]
+
+
+@pytest.mark.parametrize("fold", [True, False])
+@pytest.mark.parametrize("max_boxes", [10, 20, 60])
+def test_every_name_in_a_formula_can_be_found_in_the_picture(fold, max_boxes):
+    boxes = shrink(
+        describe(GALLERY["every_operator"]()["tensor"], fold=fold), None, max_boxes
+    ).boxes
+    cards = Cards(Gradients(describe(leaf(1.0) * 2)), tall=True)
+    said = [html.unescape(re.sub("<.*?>", "", cards.statement(box)[0].content)) for box in boxes]
+    names = lambda words: set(re.findall(r"\b[a-z][₀-₉]*(?![a-z])", words))
+    defined = set().union(*(names(words.partition(" = ")[0]) for words in said))
+    assert names(" ".join(said)) <= defined

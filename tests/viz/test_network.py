@@ -1,3 +1,4 @@
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 import tinygrad_ann as tg
 import viz
 from support import finite_differences
-from tinygrad_ann import nn
+from tinygrad_ann import nn, optim
 from tinygrad_ann.analysis.networks.dense import read_network
 
 HIDDEN = np.array([[1, -1, 1], [1, 1, 0], [0, 1, 1], [1, 0, 1]], float)
@@ -189,14 +190,73 @@ def test_the_layer_view_gives_sizes_activations_and_counts():
         "layers.1Layer(128, 64) · ReLU8,256",
         "layers.2Layer(64, 10) · Softmax650",
     ]
-    assert shown[None].startswith("109,386 parameters")
-    assert "dashed arrow" not in shown[None]
+    assert shown["caption"].startswith("109,386 parameters")
+    assert "dashed arrow" not in shown["caption"]
 
 
-def test_the_layer_view_finds_activations_in_forward_and_admits_what_it_skips():
-    shown = texts(viz.layers(Skipping(), 3))
-    assert shown["layer0"] == "innerLinear(3, 3) · ReLU12"
-    assert "dashed arrow" in shown[None]
+def arrows(model, shape):
+    """The arrows of the layer view, by what their boxes begin with."""
+    picture = viz.layers(model, shape)
+    shown = {key: re.split(r"(?<=\w)(?=[A-Z])", words)[0] for key, words in texts(picture).items()}
+    ends = re.findall(r"(\w+) -> (\w+) \[(.*)", picture.source)
+    return {(shown[a], shown[b], *["dashed"] * ("dashed" in look)) for a, b, look in ends}
+
+
+def test_the_layer_view_draws_a_skip_connection():
+    assert texts(viz.layers(Skipping(), 3))["layer0"] == "innerLinear(3, 3) · ReLU12"
+    skip = {("input", "inner"), ("input", "+"), ("inner", "+")}
+    assert arrows(Skipping(), 3) == skip | {("+", "head"), ("head", "output")}
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        self.table = nn.Embedding(5, 4)
+        self.q, self.k, self.v = (nn.Linear(4, 4) for _ in range(3))
+        for parameter in self.parameters():
+            parameter.requires_grad = False
+
+    def forward(self, ids):
+        x = self.table(ids.astype(int))
+        return tg.softmax(self.q(x) @ self.k(x).mT / 2) @ self.v(x)
+
+
+def test_the_layer_view_draws_branches_side_by_side_even_if_they_are_frozen():
+    scores = "@, /, Softmax"
+    assert arrows(Attending(), 3) == {
+        ("input", "table", "dashed"),
+        *(("table", branch) for branch in "qkv"),
+        *[("q", scores), ("k", scores), (scores, "@"), ("v", "@"), ("@", "output")],
+    }
+
+
+@pytest.mark.parametrize(
+    ("sizes", "output", "loss", "y"),
+    [
+        ([3, 4, 3], None, nn.cross_entropy, 2),
+        ([3, 4, 3], "softmax", nn.cross_entropy, [0.0, 1, 0]),
+        ([3, 4, 1], "sigmoid", nn.binary_cross_entropy, 1),
+        ([3, 4, 2], None, nn.mse_loss, [0.5, -1]),
+    ],
+)
+def test_with_a_loss_the_gradients_are_those_that_a_training_step_uses(sizes, output, loss, y):
+    tg.manual_seed(0)
+    model, x = nn.MLP(sizes, "tanh", output=output, dtype=np.float64), [0.3, -1, 2]
+    facts, before = read_network(model, x, y=y, loss=loss), model.state_dict()
+    caption = texts(viz.network(model, x, y=y, loss=loss))[None]
+    descent = optim.SGD(model.parameters(), lr=1)
+    history = tg.fit(model, [x], [y], loss=loss, optimizer=descent, epochs=1, progress=False)
+    assert f"L = {history.loss[0]:.4g}" in caption
+    assert "gradient of L" in caption
+    for i, (layer, read) in enumerate(zip(model, facts.layers)):
+        assert np.allclose(before[f"layers.{i}.weight"] - layer.weight.data, read.weights.gradient)
+        assert np.allclose(before[f"layers.{i}.bias"] - layer.bias.data, read.biases.gradient)
+
+
+def test_a_loss_needs_a_sample_and_its_target():
+    with pytest.raises(TypeError, match="together"):
+        viz.network(from_layers(), X, loss=nn.mse_loss)
+    with pytest.raises(ValueError, match=r"one sample, not shape \(3,\)"):
+        viz.network(from_layers(), X, y=[1, 2, 3], loss=nn.mse_loss)
 
 
 def test_an_activation_made_of_several_operations_keeps_its_name():

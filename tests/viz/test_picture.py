@@ -18,11 +18,12 @@ model = tg.nn.MLP([3, 4, 2])
 loss = model(np.ones((2, 3))).sum() + model(np.zeros((2, 3))).sum()
 for suffix in "dot", "svg", "png", "pdf":
     viz.graph(loss).save(f"{sys.argv[1]}/graph.{suffix}")
-viz.walkthrough(loss).save(f"{sys.argv[1]}/steps.html")
+steps = viz.walkthrough(loss)
+steps.save(f"{sys.argv[1]}/steps.html"), steps.save(f"{sys.argv[1]}/steps.pdf")
 """
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def picture():
     return viz.graph(leaf(2.0, "w") * 3)
 
@@ -45,6 +46,7 @@ def test_each_format_is_saved_with_no_dot_on_the_path(picture, name, start, tmp_
     assert picture.save(str(tmp_path / name)).read_bytes().startswith(start)
 
 
+@pytest.mark.slow
 def test_every_run_writes_the_same_bytes(tmp_path):
     runs = []
     for seed in "12":
@@ -54,7 +56,7 @@ def test_every_run_writes_the_same_bytes(tmp_path):
         command = [sys.executable, "-c", DRAW, tmp_path / seed]
         subprocess.run(command, env=environment, cwd=root, check=True)
         runs.append({file.name: file.read_bytes() for file in (tmp_path / seed).iterdir()})
-    assert len(runs[0]) == 5
+    assert len(runs[0]) == 6
     assert runs[0] == runs[1]
 
 
@@ -103,3 +105,27 @@ def test_saving_makes_the_folder_as_saving_a_model_does(tmp_path):
     loss = leaf(2.0) * 3
     assert viz.graph(loss).save(tmp_path / "new" / "a.dot").read_text().startswith("digraph")
     assert "<svg" in viz.walkthrough(loss).save(tmp_path / "other" / "a.html").read_text("utf-8")
+
+
+def test_what_a_debugger_prints_does_not_spoil_the_picture(picture, tmp_path, monkeypatch):
+    expected = picture.svg()
+    noise = "import atexit, os\nsay = lambda: [os.write(i, b'Warning: debugger') for i in (1, 2)]\n"
+    (tmp_path / "sitecustomize.py").write_text(noise + "say()\natexit.register(say)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONVERBOSE", "1")
+    assert picture.svg() == expected
+    with pytest.raises(RuntimeError, match="Graphviz could not draw"):
+        Picture("digraph { a [label=<<b>unclosed>] }").svg()
+
+
+def test_more_than_a_thousand_nodes_are_drawn():
+    source = "digraph {" + " ".join(f"n{i}" for i in range(1001)) + "}"
+    assert Picture(source).svg().count('class="node"') == 1001
+
+
+def test_pygraphviz_is_found_wherever_this_process_finds_it(picture, tmp_path, monkeypatch):
+    stand_in = "class AGraph:\n def __init__(*_, **k): ...\n draw = lambda *_, **k: b'<svg>mine'"
+    (tmp_path / "pygraphviz.py").write_text(stand_in)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", *sys.path])
+    assert picture.svg() == "<svg>mine"

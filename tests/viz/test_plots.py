@@ -3,6 +3,7 @@ import subprocess
 import sys
 import weakref
 
+import matplotlib.style
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 
 import tinygrad_ann as tg
 import viz
-from tinygrad_ann import data, nn
+from tinygrad_ann import data, nn, optim
 from tinygrad_ann.training.history import History
 
 X, Y = data.xor()
@@ -206,3 +207,44 @@ def test_confusion_counts_each_step_of_a_sequence():
     true = np.array([[0, 1, 2], [2, 2, 0]])
     scores = np.eye(3)[[[0, 1, 1], [2, 2, 1]]]
     assert viz.confusion(true, scores).axes[0].get_title().startswith("4 of 6 right")
+
+
+OPTIMISERS = {"plain": lambda p: optim.SGD(p, lr=0.1), "wild": lambda p: optim.SGD(p, lr=3)}
+
+
+def test_descent_draws_each_path_and_keeps_a_divergent_one_from_setting_the_scale():
+    [ax] = viz.descent(lambda x, y: x**2 + 2 * y**2, (1, 2), OPTIMISERS, steps=20).axes
+    k = np.arange(21)
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), np.transpose([0.8**k, 2 * 0.6**k]))
+    assert [each.get_text() for each in ax.get_legend().texts] == ["plain", "wild (diverges)"]
+    assert max(map(abs, ax.axis())) < 3
+    with pytest.raises(TypeError, match="pass functions"):
+        viz.descent(lambda x, y: x * y, (1, 2), optim.SGD([tg.Tensor(1.0, True)], lr=1))
+
+
+@pytest.mark.parametrize(
+    "plot",
+    [
+        lambda: viz.decision_boundary(lambda x: x[:, 0] - x[:, 1], [[0, 1], [1, 0]], [0, 1]),
+        lambda: viz.history([3, 2, 1]),
+        lambda: viz.activations("tanh"),
+        lambda: viz.confusion([0, 1, 1], [0, 1, 0]),
+        lambda: viz.images(np.ones((3, 2, 2)), "abc", limit=2),
+        lambda: viz.descent(lambda x, y: x * x + y * y, (1, 2), OPTIMISERS, steps=2),
+    ],
+)
+def test_words_and_lines_stand_out_on_a_dark_background(plot):
+    with matplotlib.style.context("dark_background"):
+        [ax] = plot().axes
+    words = [ax.title, ax.xaxis.label, *ax.get_xticklabels()]
+    colours = [each.get_color() for each in [*words, *ax.lines]]
+    colours += [x.get_edgecolor()[0] for x in ax.collections if not getattr(x, "filled", True)]
+    assert min(sum(matplotlib.colors.to_rgb(colour)) for colour in colours) > 1.3
+
+
+def test_nan_is_taken_neither_for_a_class_nor_for_a_zero():
+    with pytest.raises(ValueError, match="predicted holds NaN"):
+        viz.confusion([0, 1], [[np.nan, np.nan], [0.0, 1]])
+    [image] = viz.images([[[np.nan, 0], [0, 1]]]).axes[0].images
+    colours = image.to_rgba(image.get_array())
+    assert tuple(colours[0, 0]) == matplotlib.colors.to_rgba(viz.theme.ALARM)

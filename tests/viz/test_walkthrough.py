@@ -1,20 +1,20 @@
 import html
+import io
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
+from pypdf import PdfReader
 
 import viz
 from support import leaf
 from tinygrad_ann import nn
 
+from .gallery import GALLERY
+
 NAMES = ["w\\", "<lambda>", "x\\N", "&lt;", "a|{b", 'say "hi"', "fc:w", "</script>", "<!--", "$svg"]
-QUIET = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
 
 
 def diamond(name="x"):
@@ -65,29 +65,9 @@ def test_a_notebook_gets_the_page_in_a_frame_of_its_own():
     assert html.unescape(source[1]) == walkthrough.html
 
 
-def test_only_html_can_be_saved(tmp_path):
+def test_only_html_and_pdf_can_be_saved(tmp_path):
     with pytest.raises(ValueError, match=r"must end in \.html"):
         viz.walkthrough(diamond()).save(tmp_path / "steps.png")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    page, problems = browser.new_page(offline=True), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on(
-        "request", lambda sent: sent.url.startswith(("file:", "data:")) or problems.append(sent)
-    )
-    yield page
-    page.close()
-    assert not problems
 
 
 def visible(page, selector):
@@ -147,3 +127,79 @@ def test_two_walkthroughs_on_one_page_step_separately(page):
     first, second = page.frames[1:]
     first.click("#next")
     assert (first.inner_text("#count"), second.inner_text("#count")) == ("2 / 12", "1 / 12")
+
+
+def test_a_folded_stretch_says_what_repeats_and_what_is_a_product_or_a_sum():
+    walkthrough = viz.walkthrough(GALLERY["forty_steps"]()["tensor"])
+    told = " ".join(sentences(walkthrough))
+    assert "Run 37 repeats of steps like h₂ = tanh(v₂+0.5), v₃ = w·h₂" in told
+    assert "by ∂v₃₉/∂v₂, which is a product over 37 repeats, and sends" in told
+    assert "by ∂⁺v₃₉/∂w, which is a sum over 37 uses, and sends" in told
+    assert re.findall(r"(\d+) of 40 in", walkthrough.html) == ["1", "38", "39"]
+
+
+def test_the_pdf_has_a_page_for_each_step_and_shows_nothing_early(tmp_path):
+    walkthrough = viz.walkthrough(diamond())
+    pages = PdfReader(walkthrough.save(tmp_path / "steps.pdf")).pages
+    words = ["".join(page.extract_text().split()) for page in pages]
+    assert len({tuple(page.mediabox) for page in pages}) == 1
+    for sentence, written in zip(sentences(walkthrough), words, strict=True):
+        assert "".join(sentence.split()) in written
+    assert [i for i, written in enumerate(words) if "24" in written] == [10, 11]
+    assert [i for i, written in enumerate(words) if "1of2in" in written] == [8]
+
+
+# What each step speaks of that cannot be seen whole, in the picture or as a copy, or is too small.
+UNSEEN = """() => data.steps.flatMap((step, index) => {
+  show(index);
+  const within = (it, view) => it.left >= view.left - 1 && it.right <= view.right + 1
+    && it.top >= view.top - 1 && it.bottom <= view.bottom + 1;
+  const screen = { left: 0, top: 0, right: innerWidth, bottom: innerHeight };
+  const isSeen = (node) => [screen, node.closest("main, #closeup").getBoundingClientRect()]
+    .every((view) => within(node.getBoundingClientRect(), view))
+    && 13 * node.getScreenCTM().a >= 12;
+  return step.spokenOf.filter((key) => {
+    const nodes = [...document.querySelectorAll(".node." + key + ":not(.echo)")];
+    return nodes.length && !nodes.some(isSeen);
+  }).map((key) => index + " " + key);
+})"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["two_two_two_from_scalars", "recurrent", "forty_steps", "perceptron"]
+)
+def test_what_a_step_speaks_of_is_in_sight_and_legible(opened, name):
+    frame = opened(viz.walkthrough(GALLERY[name]()["tensor"]))
+    assert frame.evaluate(UNSEEN) == []
+    assert frame.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.mark.slow
+def test_a_clicker_and_the_space_bar_work_after_a_click(opened, page):
+    frame = opened(viz.walkthrough(diamond()))
+    frame.click("#next")
+    for key, count in [("PageDown", 3), ("PageUp", 2), ("End", 12), ("Home", 1), ("Space", 2)]:
+        page.keyboard.press(key)
+        assert frame.inner_text("#count") == f"{count} / 12"
+    assert frame.inner_text("#play") == "Pause"
+    page.keyboard.press("Space")
+    assert (frame.inner_text("#play"), frame.inner_text("#count")) == ("Play", "2 / 12")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.parametrize("preference", ["light", "dark"])
+def test_the_browsers_automatic_dark_theme_leaves_the_boxes_alone(
+    page, tmp_path, theme, preference
+):
+    page.emulate_media(color_scheme=preference)
+    address = viz.walkthrough(diamond(), theme=theme).save(tmp_path / "steps.html").as_uri()
+    pictures = []
+    for enabled in (False, True):
+        session = page.context.new_cdp_session(page)
+        session.send("Emulation.setAutoDarkModeOverride", {"enabled": enabled})
+        page.goto(address)
+        png = page.locator(".box.n0").screenshot(animations="disabled")
+        pictures.append(np.array(Image.open(io.BytesIO(png)), int))
+    assert np.abs(pictures[0] - pictures[1]).mean() < 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -32,11 +32,22 @@ def gradcheck(
     on unchanged, unless there is no float or model among them. Any other tensor that `f` uses is
     checked too if it requires a gradient, so `gradcheck(model, x)` covers the model's parameters.
 
-    The AssertionError names the element and gives both numbers. It says so if the cause is a kink,
-    such as `relu` at 0, and not a wrong rule.
+    The AssertionError names the element, gives both numbers, and names the operation whose rule is
+    wrong. It says so if the cause is a kink, such as `relu` at 0, and not a wrong rule.
     """
     if order < 1:
         raise ValueError(f"order must be 1 or more, not {order}.")
+    _check(f, args, order, rtol, atol, blame=True)
+    return True
+
+
+class _WrongSlope(AssertionError):
+    """A disagreement that no kink explains."""
+
+
+def _check(
+    f: Callable[..., Any], args: Tree, order: int, rtol: float, atol: float, blame: bool
+) -> None:
     models: list[Any] = [x for x in (f, *leaves(args)) if hasattr(x, "named_parameters")]
     with ExitStack() as undo, using(recording=True):
         for model in models:  # running statistics must not learn from these calls
@@ -46,15 +57,43 @@ def gradcheck(
         if not names:
             raise ValueError("There is nothing to check: no argument is a number or an array.")
         rng = np.random.default_rng(0)
-        labels = _labels("f", outputs())
+        labels, function = _labels("f", outputs()), outputs
         for level in range(1, order + 1):
             # One weighted sum stands for all of the outputs: a wrong slope in any shows in it.
             weights = Tensor(rng.uniform(0.5, 1.5, len(_flat(outputs()))), requires_grad=True)
-            _Comparison(outputs, labels, names, weights.numpy(), rtol, atol, level).run()
+            try:
+                _Comparison(outputs, labels, names, weights.numpy(), rtol, atol, level).run()
+            except _WrongSlope as error:
+                if not blame:
+                    raise
+                cause = _culprit(span(list(names), function()).nodes, level, rtol, atol)
+                raise AssertionError(f"{error} {cause}") from None
             outputs = partial(_gradients, outputs, weights, list(names))
             labels = [f"({name}'s gradient)" for name in names.values()]
             names = {**names, weights: "g"}  # a rule must be differentiable in g as well
-    return True
+
+
+def _culprit(nodes: Iterable[Tensor], order: int, rtol: float, atol: float) -> str:
+    """Check each rule of the user's own by itself, on the inputs that it had."""
+    for node in nodes:
+        op, seen = node.op, node.record.seen
+        for position in node.record.live if op is not None and not op.built_in else ():
+            alone = partial(_with_input, node, position)
+            try:
+                _check(alone, (seen[position],), order, rtol, atol, blame=False)
+            except _WrongSlope:
+                which = f" for input {position}" if len(seen) > 1 else ""
+                what = "is wrong" if order == 1 else "leaves the graph, so it has no derivative"
+                return f"The rule of {op}{which} {what}."
+            except (AssertionError, ValueError):  # a kink, or a value that f goes on to discard
+                continue
+    return "No rule is wrong by itself, so part of f leaves the graph, as .data and .detach() do."
+
+
+def _with_input(node: Tensor, position: int, x: Tensor) -> Operand:
+    op, _, seen, options, *_ = node.record
+    assert op is not None
+    return op.apply(*seen[:position], x, *seen[position + 1 :], **options)
 
 
 def _kind(x: Any) -> str:
@@ -169,7 +208,7 @@ class _Comparison:
                 if self._agrees(x, index, value_of(gradient)[index]):
                     continue
                 if not self._has_kink(x, index):
-                    raise AssertionError(self._report(x, index, kink=False))
+                    raise _WrongSlope(self._report(x, index, kink=False))
                 kink = kink or (x, index)
         if kink:
             raise AssertionError(self._report(*kink, kink=True))
@@ -238,10 +277,10 @@ class _Comparison:
                 f"{slope:.6g}. No rule can match both, and everything else agrees. Check at "
                 "another point."
             )
-        cause = "A rule is wrong, or part of f leaves the graph, as .data and .detach() do."
-        if self._close(2 * slope, (left, right), slack):
-            cause += " Does every rule multiply by g?"
+        forgets_g = self._close(2 * slope, (left, right), slack)
         return (
             f"{which}∂{output}/∂{element} is {slope:.8g} by the rules, but "
-            f"{(left + right) / 2:.8g} by finite differences, at {point}. {cause}"
+            f"{(left + right) / 2:.8g} by finite differences, at {point}."
+            + " Does every rule multiply by g?"
+            * bool(forgets_g)
         )

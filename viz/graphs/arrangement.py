@@ -17,12 +17,12 @@ class Arrangement:
     `tail` gives the box that each edge is drawn from.
     """
 
-    def __init__(self, diagram: Diagram, across: bool) -> None:
+    def __init__(self, diagram: Diagram, across: bool, compact: bool) -> None:
         boxes, self.across = diagram.boxes, across
         self.tail = {edge: edge.source for edge in diagram.edges}
         self.home: dict[Box, ModuleCall | None] = {box: box.call for box in boxes}
         self.echoes: dict[Box, Box] = {}
-        for source in _tangling(diagram):
+        for source in _tangling(diagram, _MOST_SHARED * (1 + compact)):
             self._repeat(source)
 
         self.uses: defaultdict[Box, list[Edge]] = defaultdict(list)
@@ -74,12 +74,12 @@ class Arrangement:
         return chain
 
 
-def _tangling(diagram: Diagram) -> list[Box]:
+def _tangling(diagram: Diagram, most_shared: int) -> list[Box]:
     shared = [
         box
         for box in diagram.boxes
         if box.is_source and not box.title and len({edge.target for edge in box.uses}) > 1
     ]
     weights = [box for box in shared if not box.is_constant]
-    too_many = len(weights) > _MOST_SHARED
+    too_many = len(weights) > most_shared
     return [box for box in shared if box.is_constant or (too_many and box.node is not diagram.wrt)]

@@ -125,15 +125,29 @@ def banded(sketch: Sketch) -> Bands:
 
 
 def _steps(sketch: Sketch) -> dict[str, int]:
-    """Each box comes as late as its uses allow, so that an input stands just before its use."""
-    heads = defaultdict(list)
+    """Each box comes as late as its uses allow, but ahead of any frame that it feeds."""
+    heads, tails, frames = defaultdict(list), defaultdict(list), sketch.frames
     for link in sketch.links:
         heads[link.tail].append(link.head)
-    aside = {link.tail for links in sketch.beside.values() for link in links}
+        tails[link.head].append(link.tail)
     steps: dict[str, int] = {}
-    for key in reversed(sketch.frames):
-        steps[key] = min((steps[head] for head in heads[key]), default=1) - 1
-    return {key: steps[key] for key in sketch.frames if key not in aside}
+    starts: dict[str, int] = {}  # of each frame, as far as is known
+
+    def settle(key: str) -> None:
+        entered = [frame for x in heads[key] for frame in frames[x] if frame not in frames[key]]
+        later = [*(steps[head] for head in heads[key]), *(starts[frame] for frame in entered)]
+        steps[key] = min(later, default=1) - 1
+        starts.update({x: min(starts.get(x, 0), steps[key]) for x in frames[key]})
+
+    for key in (key for key in reversed(frames) if tails[key]):
+        settle(key)
+        for tail in tails[key]:  # a frame's own inputs come with it
+            if frames[tail] and not tails[tail] and all(head in steps for head in heads[tail]):
+                settle(tail)
+    aside = {link.tail for links in sketch.beside.values() for link in links}
+    for key in (key for key in frames if key not in steps and key not in aside):
+        settle(key)
+    return {key: steps[key] for key in frames if key not in aside}
 
 
 def _box(sketch: Sketch, key: str, step: int) -> Slot:

@@ -57,7 +57,7 @@ def _panel(flow: Flow, paths: Paths) -> str:
 
     summands = []
     for path in paths.largest:
-        names, factors = map(notation.text, path_terms(path))
+        names, factors = map(notation.text, path_terms(path, flow))
         summands.append((names, factors, path.product))
     if others := paths.in_all - len(summands):
         summands.append((counted(others, "other path"), "", paths.rest))

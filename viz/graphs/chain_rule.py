@@ -69,7 +69,9 @@ def best_drawing(
     whole = describe(tensor, [] if wrt is None else [wrt], fold)
     limit = (60 if fold else 500) if max_boxes is None else max_boxes
     diagram = shrink(whole, depth, limit, tidy=fold)
-    flow, paths = flow_of(diagram, mode), None if wrt is None else paths_to_wrt(whole, _MOST_PATHS)
+    flow, paths = flow_of(diagram, mode), None
+    if whole.wrt is not None:
+        paths = paths_to_wrt(whole, _MOST_PATHS, flow_of(whole, mode).total(whole.wrt))
     across = 3 * sum(box.is_scalar for box in diagram.boxes) > 2 * len(diagram.boxes)
     best = Drawing(flow, paths, across)
     needed = 1.1 * best.scene.merit
@@ -90,7 +92,7 @@ class Drawing:
         self, flow: Flow, paths: Paths | None, across: bool, compact: bool = False
     ) -> None:
         self.flow, self._paths, diagram = flow, paths, flow.diagram
-        self._plan = plan = Arrangement(diagram, across)
+        self._plan = plan = Arrangement(diagram, across, compact)
         self.keys: dict[Box | Edge, str] = {box: f"n{i}" for i, box in enumerate(plan.home)}
         self.keys |= {edge: f"e{i}" for i, edge in enumerate(diagram.edges)}
         self.lines: dict[str, list[Line]] = {}

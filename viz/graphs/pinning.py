@@ -15,7 +15,7 @@ class Canvas:
 
     def __init__(self, scene: Scene, sketch: Sketch) -> None:
         self._scene, self._sketch = scene, sketch
-        self._dot = digraph("chain_rule", layout="nop2")
+        self._dot = digraph("chain_rule", layout="nop2", margin=0)
         for i, (depth, (low, high)) in enumerate(sorted(scene.frames, key=lambda each: each[0])):
             fill = theme.PANEL if depth % 2 else theme.PAPER
             look = strings(label="", fillcolor=fill, color=theme.PANEL_OUTLINE)

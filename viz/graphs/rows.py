@@ -75,7 +75,8 @@ class _Setter:
             meeting[way[end]].append((way[neighbour].at, key))
         ports = {}
         for box, links in meeting.items():
-            reach = max(self.sketch.extent(box.key)[1] / 2 - _CORNER, 3.0 * (len(links) > 1))
+            half = self.sketch.extent(box.key)[1] / 2
+            reach = max(half - _CORNER, min(half - 8, 4 * (len(links) - 1)))
             gap = min(14, 2 * reach / max(len(links) - 1, 1))
             last = box.at - reach - gap
             for still_to_come, (wish, key) in zip(range(len(links))[::-1], sorted(links)):
@@ -152,8 +153,8 @@ class _Setter:
             lead, trail = (max(PADDING * n, ARROW * (band[1] == BOXES)) for n in (opening, closing))
             end = start + lead + self.lengths[band] + trail
             stretches[band] = start, start + lead + self.lengths[band] / 2, end
-            bend = max((abs(a - b) for a, b in self.leaving[band].values()), default=0)
-            start = end + (2 if bend < 1 else min(12 + bend / 5, 64))
+            bends = [bend for a, b in self.leaving[band].values() if (bend := abs(a - b)) >= 1]
+            start = end + (min(8 + max(bends) / 5, 56) + min(4 * len(bends), 64) if bends else 2)
         return stretches
 
     def _frames(

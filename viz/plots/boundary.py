@@ -11,7 +11,7 @@ from tinygrad_ann.analysis.networks.dense import read_network
 from tinygrad_ann.engine.values import Array
 from tinygrad_ann.training.grading import decision_cut
 from viz import theme
-from viz.plots.canvas import literal, numbers, panels, series
+from viz.plots.canvas import literal, numbers, panels, series, toned
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,9 +58,9 @@ def decision_boundary(
     for index in np.unique(scores.argmax(0)):
         lead = scores[index] - np.where(scores[index] == best, second, best)
         if np.isfinite(lead).all():
-            ax.contourf(*grid, lead, [0, lead.max() + 1], colors=[series(index)], alpha=0.16)
+            ax.contourf(*grid, lead, [0, lead.max() + 1], colors=[series(index, ax)], alpha=0.16)
             if lead.min() < 0 < lead.max():
-                ax.contour(*grid, lead, [0], colors=theme.INK, linewidths=1.1)
+                ax.contour(*grid, lead, [0], colors=toned(theme.INK, ax), linewidths=1.1)
     if neurons:
         _neuron_lines(ax, model, low, high)
     _points(ax, points, labels, classes)
@@ -113,19 +113,19 @@ def _neuron_lines(ax: Axes, model: Any, low: Array, high: Array) -> None:
             nearest = centre - (normal @ centre + offset) * normal / length**2
             along = reach * np.array([-normal[1], normal[0]]) / length
             ends = np.transpose([nearest - along, nearest + along])
-            ax.plot(*ends, "--", color=theme.MUTED, linewidth=0.9, label=name)
+            ax.plot(*ends, "--", color=toned(theme.MUTED, ax), linewidth=0.9, label=name)
             name = "_"  # one entry in the legend stands for them all
 
 
 def _points(ax: Axes, points: Array, labels: Array | None, classes: list[Any]) -> None:
     look: dict[str, Any] = {
         "s": np.clip(4000 / len(points), 6, 70),
-        "edgecolors": theme.PAPER,
+        "edgecolors": toned(theme.PAPER, ax),
         "linewidths": 0.4,
         "zorder": 3,
     }
     if labels is None:
-        ax.scatter(*points.T, color=theme.INK, **look)
+        ax.scatter(*points.T, color=toned(theme.INK, ax), **look)
     present = [] if labels is None else np.unique(labels).tolist()
     if len(present) > 10 * MOST_IN_LEGEND:
         raise ValueError(f"y has {len(present)} different values: it must hold class labels.")
@@ -135,7 +135,7 @@ def _points(ax: Axes, points: Array, labels: Array | None, classes: list[Any]) -
         index = order.index(each)
         marker = MARKERS[index % len(MARKERS)]
         chosen = points[labels == each]
-        handles.append(ax.scatter(*chosen.T, color=series(index), marker=marker, **look))
+        handles.append(ax.scatter(*chosen.T, color=series(index, ax), marker=marker, **look))
         names.append(f"class {each:g}" if isinstance(each, (int, float)) else literal(each))
     if 0 < len(handles) <= MOST_IN_LEGEND:
         ax.legend(
@@ -144,7 +144,7 @@ def _points(ax: Axes, points: Array, labels: Array | None, classes: list[Any]) -
             loc="upper center",  # in the room above the points, and clear of any title
             ncols=min(len(names), LEGEND_COLUMNS),
             fontsize="small",
-            edgecolor=theme.OUTLINE,
+            edgecolor=toned(theme.OUTLINE, ax),
             framealpha=1,
             borderaxespad=0.25,
             borderpad=0.25,

@@ -41,9 +41,15 @@ def panels(
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
-        each.spines[:].set_color(theme.OUTLINE)
-        each.tick_params(color=theme.OUTLINE, labelcolor=theme.MUTED, which="both")
+        each.spines[:].set_color(outline := toned(theme.OUTLINE, each))
+        each.tick_params(color=outline, labelcolor=toned(theme.MUTED, each), which="both")
     return figure, axes
+
+
+def toned(colour: str, ax: Axes) -> str:
+    """A colour of the theme, in the form that shows on the background of `ax`."""
+    red, green, blue, opacity = require("matplotlib.colors", "plot").to_rgba(ax.get_facecolor())
+    return theme.DARK.get(colour, colour) if opacity and red + green + blue < 1.5 else colour
 
 
 def ramp(*colours: str) -> Colormap:
@@ -53,9 +59,9 @@ def ramp(*colours: str) -> Colormap:
     return colour_map
 
 
-def series(index: int) -> str:
+def series(index: int, ax: Axes) -> str:
     """The colour of a class or a curve."""
-    return theme.SERIES[index % len(theme.SERIES)]
+    return toned(theme.SERIES[index % len(theme.SERIES)], ax)
 
 
 def literal(name: object) -> str:

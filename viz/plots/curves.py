@@ -10,7 +10,7 @@ import numpy as np
 import tinygrad_ann as tg
 from tinygrad_ann.nn.activations import resolve
 from viz import theme
-from viz.plots.canvas import literal, numbers, panels, series
+from viz.plots.canvas import literal, numbers, panels, series, toned
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,27 +34,28 @@ def history(history: Any, *, ax: Axes | None = None) -> Figure:
     accuracy = history.val_accuracy if from_fit and ax is None else []
     count = 2 if accuracy else 1
     figure, axes = panels(ax, (4.6, 3.4), count, count)
+    ax = axes[0]
 
     for index, (name, curve) in enumerate(curves.items()):
-        _curve(axes[0], curve, series(index), name)
+        _curve(ax, curve, series(index, ax), name)
     losses = np.concatenate(list(curves.values()))
     losses = losses[np.isfinite(losses)]
     if losses.size and 0 < losses.min() < losses.max() / 100:
-        axes[0].set_yscale("log")
+        ax.set_yscale("log")
     if from_fit and history.best_epoch is not None:
-        axes[0].axvline(
-            history.best_epoch + 1, color=theme.MUTED, linestyle=":", label="best epoch"
+        ax.axvline(
+            history.best_epoch + 1, color=toned(theme.MUTED, ax), linestyle=":", label="best epoch"
         )
     if len(curves) > 1:
-        axes[0].legend(frameon=False)
-    axes[0].set_ylabel("loss")
+        ax.legend(frameon=False)
+    ax.set_ylabel("loss")
     if accuracy:
-        _curve(axes[1], 100 * np.array(accuracy), series(1), "validation")
+        _curve(axes[1], 100 * np.array(accuracy), series(1, ax), "validation")
         axes[1].set_ylabel("validation accuracy (%)")
     for each in axes:
         each.set_xlabel("epoch" if from_fit else "step")
         each.locator_params("x", integer=True, min_n_ticks=1)
-        each.grid(color=theme.INACTIVE)
+        each.grid(color=toned(theme.INACTIVE, ax))
     return figure
 
 
@@ -91,13 +92,17 @@ def activations(
     handles, names = [], []
     for index, (title, values, slopes) in enumerate(curves):
         panel = axes[0 if shared else index]
-        colours = (series(index),) * 2 if shared else (theme.VALUE, theme.GRADIENT_LINE)
+        colours = (
+            (series(index, panel),) * 2
+            if shared
+            else (toned(theme.VALUE, panel), toned(theme.GRADIENT_LINE, panel))
+        )
         handles += panel.plot(x, values, color=colours[0], linewidth=2)
         handles += panel.plot(x, slopes, "--", color=colours[1], linewidth=1.6)
         names += [title, f"{title}′"] if shared else ["value", "derivative"]
-        panel.grid(True, color=theme.INACTIVE)
+        panel.grid(True, color=toned(theme.INACTIVE, panel))
         if not shared:
-            panel.set_title(title, color=theme.INK)
+            panel.set_title(title, color=toned(theme.INK, panel))
     if ax is None:
         figure.legend(handles[:2], names[:2], loc="outside lower center", ncols=2, frameon=False)
     else:

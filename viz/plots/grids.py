@@ -12,7 +12,7 @@ from tinygrad_ann import nn
 from tinygrad_ann.engine.primitive import value_of
 from tinygrad_ann.engine.values import Array
 from viz import theme
-from viz.plots.canvas import literal, numbers, panels, ramp
+from viz.plots.canvas import literal, numbers, panels, ramp, toned
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,10 +54,15 @@ def confusion(
     shades = np.where(
         right, counts / max(counts[right].max(), 1), -0.6 * counts / counts[~right].max(initial=5)
     )
-    ax.imshow(shades, ramp(theme.ALARM, theme.PAPER, theme.VALUE), vmin=-1, vmax=1)
+    ax.imshow(
+        shades,
+        ramp(toned(theme.ALARM, ax), toned(theme.PAPER, ax), toned(theme.VALUE, ax)),
+        vmin=-1,
+        vmax=1,
+    )
     if count <= MOST_WITH_COUNTS:
         for (row, column), amount in np.ndenumerate(counts):
-            colour = theme.PAPER if shades[row, column] > 0.6 else theme.INK
+            colour = toned(theme.PAPER, ax) if shades[row, column] > 0.6 else toned(theme.INK, ax)
             if amount:
                 ax.text(column, row, str(amount), color=colour, ha="center", va="center", size=9)
         names = [literal(name) for name in (labels if classes is None else classes)]
@@ -66,7 +71,9 @@ def confusion(
         ax.set_yticks(range(count), names)
     ax.set(xlabel="predicted", ylabel="true")
     hits = int(np.trace(counts))
-    ax.set_title(f"{hits:,} of {len(truth):,} right ({hits / len(truth):.1%})", color=theme.INK)
+    ax.set_title(
+        f"{hits:,} of {len(truth):,} right ({hits / len(truth):.1%})", color=toned(theme.INK, ax)
+    )
     return figure
 
 
@@ -82,6 +89,8 @@ def _labels(labels: Array, what: str) -> tuple[Array, int]:
     if labels.ndim not in (1, 2):
         raise ValueError(f"{what} must hold labels or rows of scores, not shape {labels.shape}.")
     if labels.size > len(labels):
+        if np.isnan(numbers(labels)).any():
+            raise ValueError(f"{what} holds NaN, which is no class: see tg.diagnose(loss, model).")
         return numbers(labels).argmax(1), labels.shape[1]
     labels = labels.ravel()
     if labels.dtype == object:
@@ -131,8 +140,11 @@ def images(
     if tiles.ndim == 4:
         tiles = (tiles - low) / (finite.max(initial=0) - low or 1)
     colours = ramp(
-        *[theme.GRADIENT_LINE] * bool(low), theme.PAPER, theme.VALUE if low else theme.INK
+        *[toned(theme.GRADIENT_LINE, ax)] * bool(low),
+        toned(theme.PAPER, ax),
+        toned(theme.VALUE, ax) if low else toned(theme.INK, ax),
     )
+    colours = colours.with_extremes(bad=theme.ALARM)  # or a NaN would look like a zero
     names = [] if titles is None else list(value_of(titles))
     for index, tile in enumerate(tiles):
         left, top = index % columns * pitch_x, -(index // columns) * pitch_y
@@ -143,7 +155,7 @@ def images(
             [left, right, right, left],
             [top, top, bottom, bottom],
             fill=False,
-            color=theme.PANEL_OUTLINE,
+            color=toned(theme.PANEL_OUTLINE, ax),
             linewidth=0.6,
         )
         if names:
@@ -154,7 +166,7 @@ def images(
     ax.set_ylim(-(rows - 1) * pitch_y - tall - 0.05, pitch_y - tall - 0.05)
     ax.set_axis_off()
     if total > count:
-        ax.set_title(f"the first {count:,} of {total:,}", color=theme.MUTED, size=10)
+        ax.set_title(f"the first {count:,} of {total:,}", color=toned(theme.MUTED, ax), size=10)
     return figure
 
 

@@ -24,6 +24,7 @@ from tinygrad_ann.engine.primitive import is_tensor, value_of
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.nn import Module
+from tinygrad_ann.optim import Optimizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,13 @@ class WeightUse:
         """Whether the units are channels."""
         return role_of(self.node) == "convolution"
 
+    @property
+    def widths(self) -> tuple[int, int]:
+        """How many units it takes, and how many it gives."""
+        record = self.node.record
+        given, made = map(self.by_unit, (record.seen[1 - self.position], record.output))
+        return given.shape[1], made.shape[1]
+
     def by_unit(self, value: Value) -> Value:
         """An array laid out like the layer's input or output, as (observations, units)."""
         value = np.atleast_2d(value if self.position else np.transpose(value))
@@ -55,11 +63,18 @@ def _keeps_last_axis(node: Tensor) -> bool:
     return node.shape[-1:] == np.shape(node.record.seen[0])[-1:]
 
 
+def listed(names: list[str]) -> str:
+    """The first few of these names."""
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+
+
 class Evidence:
     """The pass that computed `loss`. Nothing here writes to a tensor."""
 
-    def __init__(self, loss: Tensor, model: Module | None) -> None:
-        self.loss, self.model = loss, model
+    def __init__(
+        self, loss: Tensor, model: Module | None, optimizer: Optimizer | None = None
+    ) -> None:
+        self.loss, self.model, self.optimizer = loss, model, optimizer
         self.nodes = ancestors([loss])
         self.gradients = dict(backpropagate(loss, np.ones(loss.shape, loss.dtype)[()]))
         self.consumers: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
@@ -88,9 +103,7 @@ class Evidence:
             name = op_name(term)
             if name == "add" and len(term.record.live) == 2 and len(terms) < 8:
                 terms += [part for part in live_inputs(term) if part.shape == x.shape]
-            elif name in ("standardize", "scale_shift") or (
-                name == "reshape" and _keeps_last_axis(term)
-            ):
+            elif role_of(term) == "normalising" or (name == "reshape" and _keeps_last_axis(term)):
                 terms += live_inputs(term)[:1]
         return None
 

@@ -14,6 +14,7 @@ from tinygrad_ann.analysis.diagnosis.evidence import Evidence, WeightUse
 from tinygrad_ann.analysis.diagnosis.findings import Finding
 from tinygrad_ann.analysis.recorded.provenance import (
     before_rearranging,
+    is_weight,
     live_inputs,
     op_name,
     rows_of_neurons,
@@ -64,10 +65,15 @@ def _first_layers(evidence: Evidence) -> Iterator[tuple[list[Tensor], Value]]:
             yield [layer.node for layer in layers], first.by_unit(data)
     for node in evidence.nodes:
         # An LSTM joins its data to its weights, and then is one operation.
-        if op_name(node) == "concatenate" and node.record.scope and node.record.scope[1] == "LSTM":
+        if op_name(node) == "concatenate" and any(map(_is_joined_weights, live_inputs(node))):
             for position, data in enumerate(node.record.seen):
                 if position not in node.record.live and np.any(data):
                     yield [node], np.reshape(data, (-1, 1))
+
+
+def _is_joined_weights(x: Tensor) -> bool:
+    joined = before_rearranging(x)
+    return op_name(joined) == "concatenate" and is_weight(joined.record.inputs[0])
 
 
 def unscaled_targets(evidence: Evidence) -> Iterator[Finding]:

@@ -23,7 +23,7 @@ from tinygrad_ann.engine.values import Value
 Direction: TypeAlias = Literal["reverse", "forward"]
 
 DIRECT_TERM = "∂⁺ is the direct term alone. The other ways between the two add their own."
-SILENCED = "0 × ∞ counts as 0 here, because a selection left that value out."
+SILENCED = "By convention, 0 × ∞ is 0 here: the value is left out, or the function is level."
 
 
 class Flow(ABC):
@@ -60,6 +60,10 @@ class Flow(ABC):
     def symbol(self, node: Vertex) -> Term:
         """The derivative at `node`, written with the `mark`."""
         return marked(self.mark, node)
+
+    def total(self, wrt: Vertex) -> Value:
+        """The derivative of the result by `wrt`."""
+        return self.amount(wrt if self.start is self.diagram.root else self.diagram.root)
 
     def name(self, node: Vertex) -> Term:
         """The `symbol` for an array, and the `fraction` for a number."""
@@ -133,9 +137,12 @@ class Tangents(Flow):
                 parts = [self._pushed((use,)) for use in node.operands if use.live]
                 if moving := [part for part in parts if part is not None]:
                     self._moving[node] = sum(moving)
+        for edge in diagram.edges if diagram.trouble else ():  # 0 × ∞ may lie inside a formula
+            if edge.live and edge.is_direct and edge.local is not None:
+                edge.local = float(self._pushed(edge.routes[0], np.float64(1)))
 
-    def _pushed(self, route: Route) -> Value:
-        tangent = self._moving.get(route[-1].source)
+    def _pushed(self, route: Route, tangent: Value = None) -> Value:
+        tangent = self._moving.get(route[-1].source) if tangent is None else tangent
         for use in route[::-1] if tangent is not None else ():
             tangent = use.push(tangent)
         return tangent

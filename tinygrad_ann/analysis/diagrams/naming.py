@@ -25,11 +25,15 @@ def name_all(nodes: list[Vertex]) -> None:
     if anonymous and _feeds_first_operation(anonymous[0], nodes):
         unsettled[anonymous[0]], anonymous[0].internal = "x", False
 
-    for node, name in _by_layer(nodes).items():
+    numbered = _by_layer(nodes)
+    taken -= {node.name for node in numbered}
+    for node, name in numbered.items():
         if name not in taken:
             node.name = name
             taken.add(name)
             unsettled.pop(node, None)
+        else:
+            unsettled[node] = node.name
 
     wanted = Counter(unsettled.values())
     numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
@@ -59,12 +63,15 @@ def _by_layer(nodes: list[Vertex]) -> dict[Vertex, str]:
     """Number the letters of each layer's parameters alike, so that W₃ stands beside b₃."""
     layers: defaultdict[ModuleCall, dict[str, Vertex]] = defaultdict(dict)
     times = Counter(node.name for node in nodes)
+    repeated: set[str] = set()
     for node in nodes:
         is_parameter = node.internal and node.shape and node.gradient is not None and node.uses
-        if is_parameter and len(node.name) == 1 and (call := node.uses[0].consumer.call):
-            layers[call].setdefault(node.name, node)
-    alike = [layer for layer in layers.values() if any(times[letter] > 1 for letter in layer)]
-    return {x: _numbered(x.name, n) for n, layer in enumerate(alike, 1) for x in layer.values()}
+        letter = node.name.rstrip(subscript("0123456789"))
+        if is_parameter and len(letter) == 1 and (call := node.uses[0].consumer.call):
+            layers[call].setdefault(letter, node)
+            repeated.update(letter * (times[node.name] > 1))
+    alike = enumerate((layer for layer in layers.values() if repeated.intersection(layer)), 1)
+    return {x: _numbered(letter, n) for n, layer in alike for letter, x in layer.items()}
 
 
 def _feeds_first_operation(constant: Vertex, nodes: list[Vertex]) -> bool:

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from tinygrad_ann.analysis.diagrams.boxes import Box, Diagram, Edge
+from tinygrad_ann.engine.values import Value
 
 
 class Path(NamedTuple):
@@ -33,7 +34,7 @@ class _Trail(NamedTuple):
     before: _Trail | None = None
 
 
-def paths_to_wrt(diagram: Diagram, most: int) -> Paths:
+def paths_to_wrt(diagram: Diagram, most: int, total: Value) -> Paths:
     """Count the paths of an unshrunk diagram, and list the `most` largest, in linear time."""
     on_paths = diagram.leading_to_wrt()
     root, *boxes = (box for box in reversed(diagram.boxes) if box in on_paths)
@@ -44,12 +45,18 @@ def paths_to_wrt(diagram: Diagram, most: int) -> Paths:
     if not all(box.is_scalar for box in on_paths):
         return Paths(counts[end], [], math.nan)
 
+    def times(upstream: float, edge: Edge) -> float:
+        """If the engine has found a `total` in spite of some 0 × ∞, it took that for 0."""
+        assert edge.local is not None
+        product = upstream * edge.local
+        return 0.0 if math.isnan(product) and not math.isnan(total) else product
+
     # The largest paths to a box continue the largest paths to its consumers.
     trails: dict[Box, list[_Trail]] = {root: [_Trail(1.0)]}
     rest = {root: 0.0}
     for box in boxes:
         longer = [
-            _Trail(_times(trail.product, edge), edge, trail)
+            _Trail(times(trail.product, edge), edge, trail)
             for edge in box.senders
             for trail in trails[edge.target]
         ]
@@ -59,15 +66,8 @@ def paths_to_wrt(diagram: Diagram, most: int) -> Paths:
         trails[box] = longer[:most]
         rest[box] = sum(trail.product for trail in longer[most:])
         unlisted = (edge for edge in box.senders if counts[edge.target] > most)
-        rest[box] += sum(_times(rest[edge.target], edge) for edge in unlisted)
+        rest[box] += sum(times(rest[edge.target], edge) for edge in unlisted)
     return Paths(counts[end], [_path(trail, root) for trail in trails[end]], rest[end])
-
-
-def _times(upstream: float, edge: Edge) -> float:
-    assert edge.local is not None
-    product = upstream * edge.local
-    # Where the engine takes 0 × ∞ for 0, so does every path through that edge.
-    return 0.0 if math.isnan(product) and not math.isnan(edge.contribution) else product
 
 
 def _path(end: _Trail, root: Box) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import TypeAlias
 
 import numpy as np
@@ -117,24 +118,31 @@ def explanation_of(
         diagram = describe(loss, wanted, fold)  # type: ignore[arg-type]
         singles = [replace(diagram, wanted=[end]) for end in diagram.wanted]
         flows = [flow_of(each, mode) for each in (singles if mode == "forward" else [diagram])]
-        paths = [paths_to_wrt(each, _MOST_PATHS) for each in singles]
+        totals = [np.array(flow.total(end))[()] for flow, end in zip(cycle(flows), diagram.wanted)]
+        paths = [paths_to_wrt(each, _MOST_PATHS, total) for each, total in zip(singles, totals)]
         scalars = all(each.largest for each in paths)
 
         root, on_paths = diagram.root, diagram.leading_to_wrt()
         boxes = [box for box in diagram.boxes if box in on_paths]
         inputs = ", ".join(end.name for end in diagram.wanted)
         sections = [(f"Forward, from {inputs} to {root.name}:", _some(boxes, _value))]
+        if others := _other_values(_ends(boxes), on_paths):
+            sections.append(("where", others))
         sections += [_node_by_node(flow, scalars) for flow in flows]
-        totals = []
-        for index, (end, found) in enumerate(zip(diagram.wanted, paths)):
-            flow, last = (flows[index], root) if mode == "forward" else (flows[0], end)
-            totals.append(np.array(flow.amount(last))[()])
+        for end, found, total in zip(diagram.wanted, paths, totals):
             if found.largest and end is not root:
                 heading = f"{end.name} reaches {root.name} by {counted(found.in_all, 'path')}. "
                 heading += "Multiply along " + (
                     "each, then add them:" if found.in_all > 1 else "it:"
                 )
-                sections.append((heading, _sum_over(found, flow.fraction(last), totals[-1])))
+                sections.append(
+                    (
+                        heading,
+                        _sum_over(
+                            flows[0], found, applied("∂", mention(root), mention(end)), total
+                        ),
+                    )
+                )
         edges = [edge for box in _ends(boxes) for edge in box.uses[:_MOST_TERMS]] if scalars else []
         sections += [(note, []) for note in flows[0].conventions(edges)]
     if is_list:
@@ -176,6 +184,18 @@ def _value(box: Box) -> Equation:
     return [mention(box.node), *filter(None, [box.formula(_WIDTH)]), amount(box.node.value)]
 
 
+def _other_values(shown: list[Box], on_paths: set[Box]) -> list[Equation]:
+    """What the formulas use from off the paths: with formulas of their own, if they are few."""
+    used = list(dict.fromkeys(x.source for box in shown for x in box.inputs))
+    direct = [box for box in used if box not in on_paths]
+    behind = list(direct)
+    for box in behind:
+        behind += dict.fromkeys(x.source for x in box.inputs if x.source not in behind)
+        if len(behind) > _MOST_NODES:
+            return _some(direct, lambda box: [(steps := _value(box))[0], steps[-1]])
+    return list(map(_value, behind))
+
+
 def chain_rule(flow: Flow, box: Box, edges: list[Edge], scalars: bool) -> Equation:
     """The derivative at `box`, from what these `edges` bring: in names, formulas and numbers."""
     assert box.node is not None
@@ -208,8 +228,8 @@ def _rule(flow: Flow, edges: list[Edge]) -> Term:
     return _sum(edges, lambda edge: flow.rule(edge, _WIDTH) or ELLIPSIS)
 
 
-def _sum_over(paths: Paths, name: Term, total: Value) -> list[Equation]:
-    equations = [[*path_terms(path), numeral(path.product)] for path in paths.largest]
+def _sum_over(flow: Flow, paths: Paths, name: Term, total: Value) -> list[Equation]:
+    equations = [[*path_terms(path, flow), numeral(path.product)] for path in paths.largest]
     products = [path.product for path in paths.largest]
     if others := paths.in_all - len(products):
         equations.append([words(counted(others, "other path")), numeral(paths.rest)])
@@ -217,9 +237,11 @@ def _sum_over(paths: Paths, name: Term, total: Value) -> list[Equation]:
     return [*equations, [name, *(added_up(products, total) if products[1:] else [numeral(total)])]]
 
 
-def path_terms(path: Path) -> tuple[Term, Term]:
+def path_terms(path: Path, flow: Flow) -> tuple[Term, Term]:
     """A path's names, joined by arrows, and its factors, multiplied. Long ones lose the middle."""
     names, factors = list(map(words, path.names)), list(map(numeral, path.factors))
+    if flow.mark != "∇":  # in the order in which they are multiplied
+        names, factors = names[::-1], factors[::-1]
     if len(factors) > _MOST_FACTORS:
         names, factors = ([*each[:3], ELLIPSIS, *each[-3:]] for each in (names, factors))
     return joined("→", names), joined("×", factors or [numeral(1)])

@@ -62,11 +62,12 @@ def recognised(
             return kind, remark
     if claim.shape != right.shape:
         return "shape", f"It has shape {claim.shape}, but must have its value's, {right.shape}."
+    scaled = _factor(claim, right, working, agree)
     for use in working.uses[:_MOST_USES]:
         for kind, remark, instead in _of_one_rule(use, working):
             if agree(claim, working.gradient(use, instead)):
-                return kind, remark
-    return _factor(claim, right, working, agree)
+                return (kind == "upstream" and scaled) or (kind, remark)  # a mean's 1/n, say
+    return scaled
 
 
 def _of_the_whole(

@@ -26,7 +26,9 @@ _SYMBOLS = (
 )
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot"}
 _LOW, _HIGH = "[₀-₎ₐ-ₜᵢ-ᵥⱼ]", "[⁰¹²³⁴-⁹⁻⁽⁾ⁱⁿ]"
-_PIECES = re.compile(f"({_LOW}+|{_HIGH}+|[{re.escape(''.join(_SYMBOLS))}])")
+_PIECES = re.compile(
+    f"([A-Za-z][{''.join(_ACCENTS)}]|{_LOW}+|{_HIGH}+|[{re.escape(''.join(_SYMBOLS))}])"
+)
 
 
 def latex(term: Term) -> str:

@@ -160,7 +160,11 @@ def _keywords(term: Term) -> list[str]:
     options = dict(term.options)
     if term.op == "concatenate":
         del options["starts"]  # they follow from the shapes
-    if term.op == "norm" and options["ord"] == 2:  # of a matrix, NumPy's ord=2 is another norm
+    elif term.op == "roll":
+        options = dict(zip(("shift", "axis"), zip(*options["shifts"]))) or {"shift": 0}
+    elif term.op == "pad":
+        options = {"pad_width": options["widths"]}
+    elif term.op == "norm" and options["ord"] == 2:  # of a matrix, NumPy's ord=2 is another norm
         del options["ord"]
     if isinstance(axis := options.get("axis"), tuple) and len(axis) == 1:
         options["axis"] = axis[0]
@@ -179,7 +183,7 @@ def _is_placed(term: Term) -> bool:
 def _literal(value: Any) -> str:
     if isinstance(value, (np.ndarray, np.generic)):
         return repr(value.tolist()) if value.size <= 16 else "…"
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
     return repr(str(value) if isinstance(value, np.dtype) else value)
 

@@ -58,13 +58,13 @@ def _forward_form(use: Use) -> Passing | None:
     node = use.consumer
     probe = np.random.default_rng(0).uniform(1, 2, use.source.shape).astype(node.value.dtype)[()]
     expected = use.push(probe)
+    slack = 1e3 * np.finfo(probe.dtype).eps * np.max(np.abs(expected), initial=0)
     for form in _usual_forms(use):
-        try:
-            found = form(probe, [node.value, *node.seen])
+        try:  # with both signs, or a maximum could pass for linear
+            found = [sign * form(sign * probe, [node.value, *node.seen]) for sign in (1, -1)]
         except (ValueError, TypeError):  # it does not fit this operation
             continue
-        slack = 1e3 * np.finfo(probe.dtype).eps * np.max(np.abs(expected), initial=0)
-        if np.shape(found) == node.shape and np.allclose(found, expected, 0, slack, equal_nan=True):
+        if np.shape(found[0]) == node.shape and np.allclose(found, expected, 0, slack, True):
             return form
     return None
 
@@ -154,11 +154,14 @@ def _tidied(term: Term, values: list[Value], result: Value) -> Term:
     if op == "where" and (not args[0].shape or args[0].op) and _is_uniform(values[0]):
         return args[1] if np.all(values[0]) else args[2]  # the branch that ran
     if op == "add" and args[-1].op == "equal" and not np.any(values[-1]):
-        return args[0]  # x + (x = 0) guards a division, and this pass had no need of it
+        return args[0]  # x + (x = 0) guards a logarithm, and this pass had no need of it
     if op == "transpose" and len(term.shape) == 2 and term.options["axes"] == (1, 0):
         return _transposed(args[0])
     if op in ("negative", "transpose") and args[0].op == op and _undoes(term, args[0]):
         return args[0].args[0]
+    if op == "divide" and np.any((values[1] == 0) & (result == 0)):  # as for a zero vector's length
+        is_zero = applied("equal", args[1], numeral(0), shape=args[1].shape)
+        return term._replace(args=(args[0], applied("add", args[1], is_zero, shape=is_zero.shape)))
     if op in ("power", "divide", "multiply") and args[-1].atom == 1:
         return args[0]
     if op == "multiply":

@@ -32,6 +32,7 @@ from tinygrad_ann.engine.values import Array, as_array
 from tinygrad_ann.nn.modes import restored
 
 Model = Callable[..., Any]
+_LAYERS = [each for each in vars(nn).values() if isinstance(each, type)]
 _CLASS_NAMES = {name.lower(): name for name in nn.__all__}
 
 
@@ -52,15 +53,17 @@ class DenseLayer:
     sums: Array
     activation: str  # "" for none
     outputs: Numbers
+    off: Array  # for each neuron, whether a ReLU stops its gradient
 
 
 @dataclass(frozen=True)
 class Network:
-    """One sample's pass through a network, with the gradients of output number `chosen`."""
+    """One sample's pass through a network, with the gradients of output `chosen`, or of `loss`."""
 
     inputs: Numbers
     layers: list[DenseLayer]
     chosen: int
+    loss: float | None
 
 
 @contextmanager
@@ -72,8 +75,14 @@ def evaluating(model: Model) -> Iterator[None]:
         yield
 
 
-def read_network(model: Model, x: Any = None, output: int | None = None) -> Network:
-    """Run `model` on the sample `x`, or on zeros, and differentiate one output: the largest."""
+def read_network(
+    model: Model, x: Any = None, output: int | None = None, y: Any = None, loss: Model | None = None
+) -> Network:
+    """Run `model` on the sample `x`, or on zeros. Differentiate `loss`, or else one output."""
+    if (y is None) != (loss is None) or (loss is not None and (x is None or output is not None)):
+        raise TypeError(
+            "For the gradients of a loss, pass x, y= and loss= together, and no output=."
+        )
     modules = [each for _, each in model.named_modules()] if isinstance(model, nn.Module) else []
     sample = Tensor(_sample(modules, x), requires_grad=True)
     takes_batches = modules and not any(isinstance(each, nn.Neuron) for each in modules)
@@ -81,6 +90,7 @@ def read_network(model: Model, x: Any = None, output: int | None = None) -> Netw
         result = _run(model, sample[None] if takes_batches else sample)
         if rows := rows_of_neurons(ancestors([result])):
             result = _as_layers(rows, sample, result)
+        cost = None if loss is None else _loss(loss, result, y)
 
     scores = np.ravel(value_of(result))
     chosen = int(scores.argmax()) if output is None else output
@@ -89,7 +99,8 @@ def read_network(model: Model, x: Any = None, output: int | None = None) -> Netw
     seed = np.zeros(result.shape, result.dtype)
     seed.flat[chosen] = 1
     with np.errstate(all="ignore"):
-        gradients = dict(backpropagate(result, seed[()]))
+        start = (result, seed[()]) if cost is None else (cost, np.ones(cost.shape, cost.dtype)[()])
+        gradients = dict(backpropagate(*start))
 
     products = [node for node in ancestors([result]) if role_of(node) == "product"]
     if not products or sample not in gradients:
@@ -98,7 +109,26 @@ def read_network(model: Model, x: Any = None, output: int | None = None) -> Netw
     if any(not is_tensor(end) or end not in gradients for end in ends):
         raise _not_dense("a layer is not fed by the one before it")
     layers = [_layer(node, end, sample, gradients) for node, end in zip(products, ends[1:])]
-    return Network(_numbers(ends[0], gradients), layers, int(chosen) % scores.size)
+    return Network(
+        _numbers(ends[0], gradients),
+        layers,
+        int(chosen) % scores.size,
+        None if cost is None else cost.item(),
+    )
+
+
+def _loss(loss: Model, result: Tensor, y: Any) -> Tensor:
+    """The loss of a batch that holds this one sample, as in training."""
+    target = as_array(value_of(y))
+    if target.size not in (1, result.size):
+        raise ValueError(
+            f"y must be the target of one sample, not shape {target.shape}: pass y[0]."
+        )
+    batch = result if result.ndim == 2 else result.reshape(1, -1)
+    cost = loss(batch, target.reshape(batch.shape if target.size == result.size else 1))
+    if not is_tensor(cost) or cost.size != 1 or not cost.requires_grad:
+        raise ValueError("loss(prediction, target) must compute one number from the prediction.")
+    return cost
 
 
 def _not_dense(reason: str) -> ValueError:
@@ -112,9 +142,8 @@ def _sample(modules: list[nn.Module], x: Any) -> Array:
     widths = []
     for module in modules:
         matrices = [w for w in vars(module).values() if is_weight(w) and w.ndim > 1]
-        kind = type(module).__name__
-        if matrices and kind in nn.__all__ and not isinstance(module, (nn.Linear, nn.Layer)):
-            raise _not_dense(f"one layer is {kind}")
+        if matrices and type(module) in set(_LAYERS) - {nn.Linear, nn.Layer}:
+            raise _not_dense(f"one layer is {type(module).__name__}")
         widths += [module.n_in] if isinstance(module, nn.Neuron) else [len(w) for w in matrices]
     if x is None:
         if not widths:
@@ -196,6 +225,8 @@ def _layer(
         _numbers(sums, gradients).value,
         ", ".join(names),
         _numbers(end, gradients),
+        (np.ravel(value_of(sums)) <= 0)
+        & ([op_name(x) for x in steps if not is_rearranged(x)] == ["relu"]),
     )
 
 

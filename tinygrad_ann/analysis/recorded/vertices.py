@@ -18,7 +18,7 @@ from tinygrad_ann.calculus import jvp
 from tinygrad_ann.engine.access import from_record
 from tinygrad_ann.engine.backward import backpropagate, contribution
 from tinygrad_ann.engine.graph import ancestors
-from tinygrad_ann.engine.infinities import Pass
+from tinygrad_ann.engine.infinities import Pass, resolve_tangent
 from tinygrad_ann.engine.mode import no_grad
 from tinygrad_ann.engine.primitive import Operation, Primitive, primitive, primitive_of, value_of
 from tinygrad_ann.engine.tensor import Record, Tensor
@@ -114,7 +114,14 @@ class Use(NamedTuple):
     def push(self, tangent: Value) -> Value:
         """How fast the consumer moves if this input alone moves, at the rate `tangent`."""
         node, at = self.consumer, self.position
-        if not node.shape and not self.source.shape:  # a slope is the same in either direction
+        if node.kind == "pointwise" and not node.primitive.variadic:
+            # A slope is the same in either direction, though the convention for 0 × ∞ is not.
+            rule: Any = node.primitive.rules[at]
+            tangent = np.broadcast_to(tangent, node.shape)[()]
+            with np.errstate(all="ignore"):
+                part = rule(tangent, node.value, *node.seen, **node.options)
+                return resolve_tangent(part, node.tensor, at, tangent)  # type: ignore[arg-type]
+        if not node.shape and not self.source.shape:
             return self.send(tangent)
 
         def operation(x: Tensor) -> Operand:
@@ -238,7 +245,7 @@ def without(nodes: list[Vertex], dropped: set[Vertex]) -> list[Vertex]:
 
 def stand_in(operation: Operation, value: Value) -> Tensor:
     """A tensor that records `operation` for a node that the engine itself never made."""
-    return from_record(Record(primitive_of(operation), (), (), {}, value, (), None))
+    return from_record(Record(primitive_of(operation), (), (value,), {}, value, (), None))
 
 
 def _reassigned(original: Vertex, value: Value) -> Vertex:
