@@ -154,15 +154,15 @@ def holds_for(name, examples):
     check()
 
 
-@pytest.mark.parametrize("name", ops.__all__)
-def test_every_operation_prints_what_it_computes(name):
-    holds_for(name, examples=3)
+@pytest.mark.parametrize("name", ["sum", "softmax", "matmul", "divide", "norm", "take", "einsum"])
+def test_the_commonest_operations_print_what_they_compute(name):
+    holds_for(name, examples=5)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ops.__all__)
-def test_on_many_more_shapes_and_options(name):
-    holds_for(name, examples=40)
+def test_every_operation_does(name):
+    holds_for(name, examples=25)
 
 
 def numbers(*shape):

@@ -165,6 +165,7 @@ def test_own_operation_is_checked_diagnosed_and_compiled(run):
     assert lesson.saved == {"graph.png", "step.py"}
 
 
+@pytest.mark.slow
 def test_the_exercise_is_set_and_marked(run):
     lesson = run("exercise")
     assert lesson.saved == {"worksheet.png", "hint.png", "key.png", "slides.pdf"}

@@ -342,6 +342,7 @@ def test_a_mask_of_infinities_raises_no_alarm():
 
 @pytest.mark.parametrize("fold", [True, False])
 @pytest.mark.parametrize("step", [lambda y: y * 1.001, lambda y: -y, tg.sin])
+@pytest.mark.slow
 def test_a_long_chain_folds_and_says_so(step, fold):
     y = x = leaf(0.5, "x")
     for _ in range(2000):
@@ -354,6 +355,7 @@ def test_a_long_chain_folds_and_says_so(step, fold):
 
 
 @pytest.mark.parametrize("fold", [True, False])
+@pytest.mark.slow
 def test_a_weight_used_300_times_folds_and_still_adds_up(fold):
     w, y = leaf(1.001, "w"), 1.0
     for _ in range(300):
@@ -375,6 +377,7 @@ def test_a_nan_deep_in_a_long_chain_stays_on_show():
     assert Drawn(viz.graph(y)).card("culprit")
 
 
+@pytest.mark.slow
 def test_hundreds_of_inputs_to_one_operation_fold():
     drawn = Drawn(viz.graph(tg.stack([leaf(float(i)) for i in range(700)]).sum()))
     assert len(drawn.cards) < 20
@@ -454,6 +457,7 @@ def test_a_wide_neuron_is_one_sum_with_its_largest_terms_on_show():
     assert Drawn(viz.graph(unit(x), wrt=unit.weights[0])).card("w₁")
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_additions_is_one_sum():
     w = leaf(0.5, "w")
     drawn = Drawn(viz.graph(sum(w * float(i) for i in range(2000))))

@@ -136,7 +136,7 @@ def test_wide_layers_are_elided_and_keep_the_chosen_output():
     assert float(ElementTree.fromstring(picture.svg()).get("width").removesuffix("pt")) < 1600
 
 
-@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize("name", ["".join(AWKWARD)])
 def test_names_are_shown_as_typed(name):
     activation = tg.primitive(name, np.tanh, lambda g, y, x: g * (1 - y * y))
     assert texts(viz.network(nn.Layer(1, 1, activation), [1]))["panel1"] == f"Output · {name}"
@@ -265,6 +265,7 @@ def test_an_activation_made_of_several_operations_keeps_its_name():
     assert "· GELU" in texts(viz.layers(model, 3))["layer0"]
 
 
+@pytest.mark.slow
 def test_the_layer_view_folds_a_large_model_and_still_adds_up():
     model = nn.Sequential(*(Skipping().inner for _ in range(100)))
     shown = texts(viz.layers(model, 3))

@@ -20,7 +20,7 @@ Frames: TypeAlias = tuple[str, ...]  # those around something, outermost first
 Band: TypeAlias = tuple[int, int]  # the step, and the place within it
 
 LABELS, BOXES = 0, 1000  # titles of frames lie between, one band for each depth
-STRAIGHT = 100  # the weight of an edge that must not bend
+STRAIGHT = 1000  # the weight of an edge that must not bend, even to make a frame narrower
 PADDING, TITLE = 10, 18  # points: inside a frame, and for a title above its contents
 CLEARANCE = 3  # between an edge and its label
 
@@ -207,8 +207,8 @@ def _place(bands: Bands, titles: list[tuple[Slot, Slot, int]]) -> None:
     for link in sketch.links:
         way = bands.ways[link.key]
         for a, b in pairwise(way):  # an edge bends where it parts from others, or joins them
-            weight = 1 if a is way[0] and fan_out[link.tail] > 1 else 10
-            weight = min(weight, 2) if b is way[-1] and fan_in[link.head] > 1 else weight
+            weight = 10 if a is way[0] and fan_out[link.tail] > 1 else 200
+            weight = min(weight, 20) if b is way[-1] and fan_in[link.head] > 1 else weight
             dot.edge(
                 f"{names[a]}:p", f"{names[b]}:p", weight=str(STRAIGHT if link.is_spine else weight)
             )

@@ -98,6 +98,7 @@ class _Setter:
         order = list(self.lengths)
         ends = list(accumulate(length + 30 for length in self.lengths.values()))
         cuts = [i for i, band in enumerate(order) if band[1] == BOXES and band not in self._uncut]
+        cuts = [i for i in cuts if i > 1]  # the inputs alone make no row
         narrow = [i for i in cuts if len(self.leaving[order[i]]) <= 1]
         found: dict[tuple[int, ...], list[list[Band]]] = {
             (-1, i): [order[: i + 1], order[i + 1 :]] for i in cuts[:-1][:_MOST_CUTS]

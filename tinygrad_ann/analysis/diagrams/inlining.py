@@ -37,7 +37,7 @@ def results_of(nodes: list[Vertex], on_show: set[Vertex | None]) -> dict[Vertex,
         width = _width(node)
         formula = _Formula(node, width, inputs, is_curved)
         needs_a_box = node.op in ("", "long_sum") or node.name or node in on_show
-        if len(node.uses) == 1 and not needs_a_box:
+        if len(node.uses) == 1 and not needs_a_box and not _is_broadcast_total(node):
             consumer = node.uses[0].consumer
             outer = formulas[consumer]
             fits = outer.width + width - 2 <= _FORMULA_WIDTH and node.call is consumer.call
@@ -74,6 +74,13 @@ def without_copies(nodes: list[Vertex], on_show: Container[Vertex]) -> list[Vert
         if node.gradient is None and all(use.consumer in dropped for use in node.uses):
             dropped.add(node)
     return without(nodes, dropped) if dropped else nodes
+
+
+def _is_broadcast_total(node: Vertex) -> bool:
+    """As a softmax's divisor is. Inside another formula, its rule would be too long to show."""
+    consumer = node.uses[0].consumer
+    is_spread = consumer.kind == "pointwise" and consumer.shape != node.shape
+    return "keepdims" in node.options and is_spread
 
 
 def _is_arithmetic(node: Vertex) -> bool:

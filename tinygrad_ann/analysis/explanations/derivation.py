@@ -229,7 +229,10 @@ def _rule(flow: Flow, edges: list[Edge]) -> Term:
 
 
 def _sum_over(flow: Flow, paths: Paths, name: Term, total: Value) -> list[Equation]:
-    equations = [[*path_terms(path, flow), numeral(path.product)] for path in paths.largest]
+    equations = [
+        [*path_terms(path, flow), *[numeral(path.product)] * (len(path.factors) > 1)]
+        for path in paths.largest
+    ]
     products = [path.product for path in paths.largest]
     if others := paths.in_all - len(products):
         equations.append([words(counted(others, "other path")), numeral(paths.rest)])
