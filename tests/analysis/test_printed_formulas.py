@@ -184,6 +184,8 @@ OTHERS = {
     "convolution": lambda: through(nn.Conv2d(2, 3, 2, stride=2, padding=1), 1, 2, 4, 4),
     "pooling": lambda: through(nn.Sequential(nn.MaxPool2d(2), nn.AvgPool2d(2)), 1, 1, 4, 4),
     "sequences": lambda: through(nn.Linear(3, 2), 2, 2, 3),
+    "batch norm": lambda: through(nn.BatchNorm1d(2), 3, 2),
+    "layer norm": lambda: through(nn.LayerNorm(3), 2, 3),
     "cross-entropy": lambda: nn.cross_entropy(numbers(2, 3), [0, 2]),
     "probabilities": lambda: nn.cross_entropy(numbers(2, 3).softmax(), [0, 2]),
     "binary": lambda: nn.binary_cross_entropy(numbers(3).sigmoid(), [0, 1, 1]),
