@@ -358,8 +358,8 @@ def policy_gradient_with_an_entropy_bonus(rng):
 
 @program
 def minimax_generator(rng):
-    x, model, critic = floats(rng, 32, 3), nn.MLP([3, 8, 2], output="tanh"), floats(rng, 2, 1)
-    return model, lambda: tg.log(1 - tg.sigmoid(model(x) @ critic)).mean()
+    x, model, critic = floats(rng, 32, 3), nn.MLP([3, 8, 2]), floats(rng, 2)
+    return model, lambda: tg.log(1 - tg.sigmoid(-((model(x) - critic) ** 2).sum(1))).mean()
 
 
 @program
