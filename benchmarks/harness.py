@@ -94,19 +94,25 @@ def measure(workload: Workload) -> Results:
         with busy_core() if workload.contenders[name].busy_core else nullcontext():
             ask(worker, results[case][name], "measure", case=case, repeat_for=workload.repeat_for)
 
+    def check_all(workers: dict[str, subprocess.Popen[str]]) -> None:
+        for name, worker in workers.items():
+            for case, row in results.items():
+                ask(worker, row[name], "check", case=case)
+
     def in_lasting_processes(workers: dict[str, subprocess.Popen[str]]) -> None:
         for name, worker in workers.items():
             for case, row in results.items():
                 prepare(worker, name, case)
                 ask(worker, row[name], "warm_up", case=case)
+        if workload.check_after_warm_up:
+            check_all(workers)
         for _ in range(workload.rounds):
             for name, worker in workers.items():
                 time.sleep(SETTLE)
                 for case in results:
                     time_once(worker, name, case)
-        for name, worker in workers.items():
-            for case, row in results.items():
-                ask(worker, row[name], "check", case=case)
+        if not workload.check_after_warm_up:
+            check_all(workers)
 
     def in_new_process(name: str, case: str, number: int) -> None:
         result, whole = results[case][name], workload.timed == "process"

@@ -60,6 +60,8 @@ class Workload:
     cases: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
     check: str = "accuracy"
     tolerance: float = 0.03  # how far, relatively, the checks of compared contenders may differ
+    # Near a minimum, Adam magnifies rounding until no two libraries agree. Compare them before.
+    check_after_warm_up: bool = False
     # Short calls repeat for this long. Training never repeats, so that all train equally long.
     repeat_for: float = 0
     # Runs after a warm-up; the first run in a new process; or all of a process that runs once.

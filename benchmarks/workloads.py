@@ -217,7 +217,9 @@ FUNCTIONS = {
         cases={"": {"count": 150}},
         contenders=TRAINERS | PURE,
         targets=[Ratio("ours", "jax-.*", 1.5, 3), Ratio("pure", "jax-.*"), *EAGER_TARGETS],
-        check="loss",
+        check="loss after 150 steps",
+        check_after_warm_up=True,
+        tolerance=1e-3,
     ),
     "predict": Workload(
         "`predict` with 301-173-139-67-13, from a NumPy array to a NumPy array, by rows. "

@@ -107,12 +107,13 @@ class View(NamedTuple):
         """The real array, if the storage lies in `memory` from the byte `start` on."""
         size = self.dtype.itemsize
         strides = [step * size for step in self.steps]
-        return np.ndarray(self.shape, self.dtype, memory, start + self.offset * size, strides)
+        offset = start + self.offset * size if self.size else 0  # an empty one may lie anywhere
+        return np.ndarray(self.shape, self.dtype, memory, offset, strides)
 
     def _blank(self) -> Array:
         """An array with a byte for each element."""
         memory = _untouched(self.storage.size.bit_length())
-        return np.ndarray(self.shape, np.uint8, memory, self.offset, self.steps)
+        return np.ndarray(self.shape, np.uint8, memory, self.offset if self.size else 0, self.steps)
 
 
 def new_view(shape: Shape, dtype: Any, order: Sequence[int] | None = None, **facts: Any) -> View:
