@@ -1,7 +1,9 @@
 """Backpropagation: apply the chain rule to a recorded graph.
 
 A node's gradient is the sum of what its consumers send it, so it must wait for all of them.
-Every consumer is younger than its inputs: visiting the youngest node first is all it takes.
+Every consumer is younger than its inputs: visiting the youngest node first is all it takes, with
+no topological sort. `backpropagate` is that walk, `contribution` calls one rule, and `backward`
+stores the results.
 """
 
 from __future__ import annotations
@@ -34,16 +36,16 @@ def backward(root: Any, gradient: Any = None) -> None:
     if not root._requires_grad or (gradient is None and value.size != 1):
         raise mistakes.cannot_start_from(root)
     if gradient is None:
-        seed = value**0  # ∂root/∂root is 1
+        seed = value**0  # ∂root/∂root is 1, in the root's shape and dtype
     else:
         seed = fitted(value_of(gradient), value, "The gradient passed to backward()")
 
     gradients = dict(backpropagate(root, seed))
-    release.review(root, gradients)
+    release.review(root, gradients)  # frees the graphs of earlier steps, and refuses to reuse them
     for tensor, grad in gradients.items():  # last of all, so that a pass that fails changes nothing
         if tensor._grad is not None and tensor._op is None:
             grad = tensor._grad + grad
-        if tensor._requires_grad:
+        if tensor._requires_grad:  # unless it has been frozen since the forward pass
             tensor._grad, tensor._owns_grad = grad, False
 
 
@@ -58,11 +60,11 @@ def backpropagate(
     Only tensors `within` are visited, if that is given. If `differentiable`, the rules are handed
     Tensors instead of arrays, so the backward pass is itself recorded.
     """
-    this_pass = Pass(root, seed)
-    sums: dict[Tensor, Operand] = {root: seed}
-    pieces: dict[Tensor, list[Piece]] = {}  # from indexing: kept small until all have arrived
-    waiting = {-root._born: root}
-    youngest_first = [-root._born]
+    this_pass = Pass(root, seed)  # looked at only if a NaN turns up
+    sums: dict[Tensor, Operand] = {root: seed}  # what each node has been sent so far
+    pieces: dict[Tensor, list[Piece]] = {}  # `x[i]` sends only (i, gradient), not a whole array
+    waiting = {-root._born: root}  # the nodes that have been sent something, by age: that is −born
+    youngest_first = [-root._born]  # those ages as a heap, which pops the smallest
 
     while youngest_first:
         node = waiting.pop(heappop(youngest_first))
@@ -70,7 +72,7 @@ def backpropagate(
         if pieces and node in pieces:
             assembled = assemble(pieces.pop(node), node.shape)
             grad = assembled if grad is None else grad + assembled
-        if not node._live and node._op is not None:
+        if not node._live and node._op is not None:  # release.py has cut it from its inputs
             raise mistakes.released(node)
         yield node, grad
 
@@ -85,8 +87,8 @@ def backpropagate(
             if type(part) is Piece:
                 pieces.setdefault(x, []).append(part)
             elif x in sums:
-                sums[x] = sums.pop(x) + part
-                continue
+                sums[x] = sums.pop(x) + part  # once popped, NumPy may reuse the old sum's memory
+                continue  # `x` is waiting already
             else:
                 sums[x] = part
             if (age := -x._born) not in waiting:
@@ -106,28 +108,31 @@ def contribution(
 
     Indexing answers with a `Piece`, which `assemble` turns into an array.
     """
+    # The chain rule. All four branches call the input's rule: `rule(grad, output, *inputs)`.
     op, options = node._op, node._options
     if op.variadic:
         part = op.rules[0](grad, output, inputs, position, **options)
     elif options or len(inputs) > 2:
         part = op.rules[position](grad, output, *inputs, **options)
-    elif len(inputs) == 2:  # the same call, which Python makes sooner if it is spelt out
+    elif len(inputs) == 2:  # Python makes the call faster without * and **
         part = op.rules[position](grad, output, inputs[0], inputs[1])
     else:
         part = op.rules[0](grad, output, inputs[0])
 
+    # Usually that is the answer: it has the input's shape and dtype, and no new NaN.
     x = inputs[position]
-    if type(part) is type(x) is float64 and part == part:
-        return part  # a single number that is not NaN needs none of what follows
-    may_be_nan = op.kind == "pointwise" and part is not grad
+    if type(part) is type(x) is float64 and part == part:  # only NaN differs from itself
+        return part
+    may_be_nan = op.kind == "pointwise" and part is not grad  # it is `grad` times a slope
     if type(part) is ndarray and part.shape == x.shape and part.dtype is x.dtype:
         if not (may_be_nan and has_nan(part)):
-            return part  # nor does such an array, if it fits
+            return part
     elif type(part) is Piece:
         return part
 
+    # Otherwise mend it here, so that no rule has to.
     if may_be_nan:
-        part = infinities.resolve(part, node, position, grad, this_pass)  # it may be a 0 × ∞
+        part = infinities.resolve(part, node, position, grad, this_pass)  # some 0 × ∞ are 0
     if part is None or shape_of(part) != x.shape:
         mistakes.require_broadcast(op, position, part, output, inputs)
         part = sum_to(part, x.shape)  # an input that was broadcast was used many times

@@ -1,4 +1,4 @@
-"""Switch recording off and on, separately for each thread and asyncio task."""
+"""What operations consult: a clock, and a `Mode` for each thread and asyncio task."""
 
 from __future__ import annotations
 
@@ -14,24 +14,11 @@ if TYPE_CHECKING:
     from tinygrad_ann.engine.primitive import Primitive
     from tinygrad_ann.engine.tensor import Tensor
 
-now = count(1).__next__  # the clock: each call gives a greater number
+now = count(1).__next__  # each call gives a greater number, which tells the younger of two tensors
 
 # One call of a module: (the module, its class name, the call it was made from). The module is
 # held weakly, because one that keeps its own output would otherwise form a cycle.
 Scope: TypeAlias = "tuple[ref[Any], str, Scope] | None"
-
-
-class Tracer(Protocol):
-    """Takes over from the engine, so that a computation can be written down instead of run."""
-
-    def apply(self, op: Primitive, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
-        """Stand in for an operation that has a Tensor among its inputs."""
-
-    def assign(self, tensor: Tensor, value: Any) -> None:
-        """Stand in for `tensor.data = value`."""
-
-    def look(self, tensor: Tensor) -> None:
-        """Be told that the user's code is about to read a value, and may act on it."""
 
 
 class Mode(NamedTuple):
@@ -64,3 +51,16 @@ def using(**changes: Any) -> Iterator[None]:
 def no_grad() -> AbstractContextManager[None]:
     """Compute without recording, as `with no_grad():` or as the decorator `@no_grad()`."""
     return using(recording=False)
+
+
+class Tracer(Protocol):
+    """Takes over from the engine, as the compiler and `vmap` do. Ordinary code runs with none."""
+
+    def apply(self, op: Primitive, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
+        """Stand in for an operation that has a Tensor among its inputs."""
+
+    def assign(self, tensor: Tensor, value: Any) -> None:
+        """Stand in for `tensor.data = value`."""
+
+    def look(self, tensor: Tensor) -> None:
+        """Be told that the user's code is about to read a value, and may act on it."""

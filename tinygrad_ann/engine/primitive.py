@@ -4,6 +4,8 @@
 
 Given plain values, `tanh` is `np.tanh`. Given a Tensor, it also records a node of the graph. The
 last argument is its *rule*: it turns `g`, the gradient of the output `y`, into that of the input.
+Two inputs need two rules. Start at `apply`, which is the body of every operation; fast_path.py
+only spells out its commonest case, for `a * b` and its kin.
 """
 
 from __future__ import annotations
@@ -46,14 +48,14 @@ class Primitive:
     """What a node's `.op` holds: how to compute the node, and how to differentiate it."""
 
     name: str
-    forward: Callable[..., Value]
+    forward: Callable[..., Value]  # the NumPy function
     rules: tuple[Rule | None, ...]  # one for each input; None if that has no derivative
-    kind: Kind
+    kind: Kind  # "pointwise" if it goes element by element, "linear" if it is so in all its inputs
     variadic: bool  # it takes any number of inputs, as one list, and has one rule for them all
     quick: Callable[..., Value]  # gives what `forward` gives, and perhaps sooner
-    apply: Operation
+    apply: Operation  # what users call: it takes Tensors, and records
 
-    # Facts for the rest of the library to ask about, which custom.py explains.
+    # Facts for the compiler, pictures and others, which custom.py explains. Skip them at first.
     pure: bool = True
     passes_on: bool = False
     rearranges: bool = False
@@ -89,42 +91,46 @@ def primitive(
 
     def apply(*inputs: Operand, **options: Any) -> Operand:
         if len(inputs) != len(rules) and not variadic:
-            raise mistakes.wrong_count(op, inputs)
+            raise mistakes.wrong_count(op, inputs)  # `op` is the Primitive that is made below
         for x in inputs:
             if type(x) not in PLAIN:
                 break
         else:  # arrays and numbers alone, as in a backward pass: there is nothing to record
             return compute([*inputs], **options) if variadic else compute(*inputs, **options)
 
+        # 1. Unwrap the inputs. At each turn, `len(seen)` is the position of `x`.
         recording, scope, tracer = MODE.get()
-        seen: list[Value] = []
-        live: list[int] = []
-        sample = None
+        seen: list[Value] = []  # their plain values
+        live: list[int] = []  # the positions of those that will get a gradient
+        unwrapped = None  # the value of the last Tensor among them
         for x in inputs:
             if isinstance(x, Tensor):
-                if tracer is not None:
+                if tracer is not None:  # the compiler or `vmap`, say, takes over
                     return tracer.apply(op, nesting.stacked(inputs), options)
                 if recording and x._requires_grad and (variadic or rules[len(seen)]):
                     live.append(len(seen))
-                x = sample = x._value if x._keeper is None else lending.snapshot(x)
+                x = unwrapped = x._value if x._keeper is None else lending.snapshot(x)
             elif type(x) not in PYTHON_NUMBERS:
                 if type(x) is not np.ndarray and nesting.holds_tensor(x):
-                    return apply(*nesting.stacked(inputs), **options)
-                x = as_constant(x, recording)
+                    return apply(*nesting.stacked(inputs), **options)  # [a, b] is stack([a, b])
+                x = as_constant(x, recording)  # a copy, which the caller cannot change later
             seen.append(x)
-        if sample is None:  # lists, say
+        if unwrapped is None:  # no Tensor after all, but a list of numbers, say
             seen = as_plain(inputs)
             return compute(seen, **options) if variadic else compute(*seen, **options)
         if options:
-            options = frozen(options)
+            options = frozen(options)  # copies, likewise
 
+        # 2. Compute, with NumPy.
         try:
             output = compute(seen, **options) if variadic else compute(*seen, **options)
         except ValueError as error:
             mistakes.add_shapes(error, op, seen)
             raise
-        if type(output) not in NUMPY or output.dtype is not sample.dtype:
-            output = as_output(output, seen, options)
+        if type(output) not in NUMPY or output.dtype is not unwrapped.dtype:
+            output = as_output(output, seen, options)  # keeps float32 from drifting to float64
+
+        # 3. Wrap the result, with its Record. If no input needs a gradient, it is a constant.
         record = (op, inputs, seen, options, output, live, scope) if live else LEAF
         return blank(Tensor)._become(output, record)
 
@@ -145,6 +151,9 @@ def primitive_of(operation: Any) -> Primitive:
 
 identity = primitive("identity", lambda x: x, lambda g, y, x: g, kind="pointwise", passes_on=True)
 detach = primitive("detach", lambda x: x, None, kind="pointwise", passes_on=True)
+
+
+# For higher derivatives, a rule needs Tensors that still have the values of the forward pass.
 
 
 def as_seen(x: Operand, seen: Value) -> Operand:

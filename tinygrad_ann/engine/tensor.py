@@ -1,7 +1,11 @@
 """The Tensor: a NumPy value that remembers the operation and the inputs that made it.
 
+A Tensor only holds data. `w * x` and `.tanh()` are operations, which primitive.py makes, and
+`.backward()` is in backward.py. methods.py adds them all to the class.
+
 Nothing ever writes into an array that an operation has seen: a new value is a new array. So a
-gradient stays right whatever happens between the forward and the backward pass.
+gradient stays right whatever happens between the forward and the backward pass. lending.py sees to
+that: on a first reading, take each of its calls for a plain read or write of `_value` or `_grad`.
 """
 
 from __future__ import annotations
@@ -19,22 +23,23 @@ if TYPE_CHECKING:
     from tinygrad_ann.engine.methods import Methods
     from tinygrad_ann.engine.primitive import Primitive
 else:
-    Methods = object  # methods.py adds `*`, `.tanh()`, `.backward()` and the rest, once they exist
+    Methods = object  # only type checkers see a base class: the operations do not exist yet
 
 
 class Record(NamedTuple):
-    """How a tensor was computed. A leaf's is empty."""
+    """How a tensor was computed. It is empty for a *leaf*: a weight, an input or a constant."""
 
-    op: Primitive | None = None
+    op: Primitive | None = None  # the operation, which knows its own derivative
     inputs: tuple[Operand, ...] = ()  # as they were passed: Tensors, arrays and numbers
     seen: Sequence[Value] = ()  # their values in the forward pass, whatever is assigned later
     options: dict[str, Any] = {}  # noqa: RUF012 (the keywords of the call, which nobody changes)
-    output: Value = None  # and its result
+    output: Value = None  # the result, whatever is assigned later
     live: Sequence[int] = ()  # the positions of the inputs that get a gradient
-    scope: Scope = None  # the layer that made the call
+    scope: Scope = None  # the layer that made the call, for pictures and messages
 
 
-Fields: TypeAlias = tuple[Any, ...]  # those of a Record, in any tuple: a plain one is made sooner
+# A plain tuple is quicker to make, so operations pass one with a Record's fields in their order.
+Fields: TypeAlias = tuple[Any, ...]
 LEAF: Fields = (*Record(),)
 
 
@@ -60,6 +65,7 @@ class Tensor(Methods):
             self.requires_grad = True
 
     def _become(self, value: Value, record: Fields) -> Self:
+        """Set every slot. An operation's result starts here, and skips the copy in `__init__`."""
         self.name = None
         self._value = value
         self._grad: Value = None
@@ -68,10 +74,11 @@ class Tensor(Methods):
         self._op, self._inputs, self._seen, self._options, self._output, self._live, self._scope = (
             record
         )
-        # The notes that lending.py and release.py keep.
-        self._keeper: Callable[[Tensor], None] | None = None
-        self._owns_grad = self._was_root = False
-        self._changed = 0
+        # Housekeeping, for lending.py and release.py.
+        self._keeper: Callable[[Tensor], None] | None = None  # to call before `_value` is read
+        self._owns_grad = False  # whether `_grad` is an array that no other tensor shares
+        self._was_root = False  # whether `backward()` has been called on it
+        self._changed = 0  # when `.data` was last assigned
         return self
 
     # The value and its gradient
@@ -132,7 +139,7 @@ class Tensor(Methods):
     def record(self) -> Record:
         """How this tensor was computed: for reading only, the arrays in it too."""
         if self._op and not self._inputs:
-            lending.settled(self)  # it may not have been computed yet
+            lending.settled(self)  # the compiler may have put off computing it
         return Record(
             self._op, self._inputs, self._seen, self._options, self._output, self._live, self._scope
         )
@@ -143,7 +150,7 @@ class Tensor(Methods):
         return self._born
 
 
-blank = object.__new__  # makes a tensor that has yet to `_become` something
+blank = object.__new__  # `blank(Tensor)` skips `__init__`, and has yet to `_become` something
 
 
 def constant(value: Value) -> Tensor:
