@@ -17,4 +17,4 @@ from tinygrad_ann.engine.tensor import Tensor as Tensor
 from tinygrad_ann.ops import *  # noqa: F403
 from tinygrad_ann.training import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -22,7 +22,7 @@ FAMILIES = {
     "Reductions": ["reductions", "norms"],
     "Statistics, and skipping NaN": ["statistics"],
     "Sampled functions": ["sampled"],
-    "Shapes": ["shapes", "arranging"],
+    "Shapes": ["shapes", "cut_and_join"],
     "Selecting, shifting and sorting": ["take_repeat_pad", "sorting", "ranking"],
     "Linear algebra": ["linalg", "einstein", "matrices"],
     "Decompositions and least squares": ["spectra", "least_squares"],

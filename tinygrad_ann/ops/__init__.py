@@ -4,7 +4,7 @@
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.ops.activations import *
 from tinygrad_ann.ops.arithmetic import *
-from tinygrad_ann.ops.arranging import *
+from tinygrad_ann.ops.cut_and_join import *
 from tinygrad_ann.ops.einstein import *
 from tinygrad_ann.ops.elementary import *
 from tinygrad_ann.ops.least_squares import *
@@ -55,7 +55,7 @@ __all__ = [
     # spectra and least_squares
     "eigh", "eigvalsh", "eig", "eigvals", "svd", "svdvals", "solve_triangular", "qr", "pinv",
     "lstsq",
-    # piecewise, arranging and ranking
+    # piecewise, cut_and_join and ranking
     "select", "fmax", "fmin", "nan_to_num", "sinc", "full", "atleast_3d", "dstack", "block",
     "hsplit", "vsplit", "dsplit", "rot90", "rollaxis", "insert", "delete", "partition", "topk",
     # statistics
