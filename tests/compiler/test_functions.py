@@ -232,3 +232,28 @@ def test_threads_may_share_a_compiled_function():
     with ThreadPoolExecutor(4) as pool:
         for i, result in enumerate(pool.map(compiled, arrays)):
             assert_array_equal(result, 4200 * i * i)
+
+
+@pytest.mark.parametrize("derivative", [tg.grad, tg.jacobian, tg.hessian])
+def test_derivatives_stay_compiled_under_no_grad(backend, derivative):
+    compiled = tg.compile(derivative(lambda x: tg.sin(x).sum()), backend=backend)
+    with tg.no_grad():
+        result = compiled(X)
+    assert_allclose(result, np.diag(-np.sin(X)) if derivative is tg.hessian else np.cos(X))
+    assert (type(result), compiled.fallback) == (np.ndarray, None)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_element_may_have_a_constant_gradient_and_the_others_not(backend, dtype, order):
+    def f(p):
+        first, second = [lambda: (p[1:] ** 2).sum(), lambda: 5 * p[0]][::order]
+        return first() + second()
+
+    x = X.astype(dtype)
+    for result, expected in [
+        (tg.compile(tg.grad(f), backend=backend)(x), [5, -2, 4]),
+        (tg.jvp(tg.grad(f), (x,), (x,))[1], [0, -2, 4]),
+        (tg.hessian(f)(x), np.diag([0, 2, 2])),
+    ]:
+        assert_array_equal(result, np.array(expected, dtype), strict=True)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,3 +64,14 @@ def test_a_forked_child_trains_alike():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_helpers_stay_away_from_a_program_that_is_mostly_numpy(monkeypatch):
+    teams, run = [], threads.TEAM.run
+    monkeypatch.setattr(threads.TEAM, "run", lambda *args: teams.append(args[2]) or run(*args))
+    slow = tg.primitive("slow", lambda x: time.sleep(0.05) or x, None, pure=True)
+    compiled, x = tg.compile(lambda x: tg.tanh(slow(x @ x))), np.eye(300)
+    for _ in range(2):
+        teams.clear()
+        assert np.allclose(compiled(x), np.tanh(x))
+    assert set(teams) == {1}

@@ -28,7 +28,10 @@ MOST_PROGRAMS = 12
 SIGHTINGS = (1, 2, 8, 32, 128)
 TRY_AGAIN_EVERY = 16  # calls, once this many in a row have had to go eager
 MOST_REMEMBERED = 1024
-NEEDS_A_LOOK = "a gradient came out as NaN, or a value needed a closer look"
+NEEDS_A_LOOK = (
+    "a gradient came out as NaN (as at sqrt(0), or in a part that is left unused), or a value "
+    "needed a closer look"
+)
 
 
 class Judge(Protocol):

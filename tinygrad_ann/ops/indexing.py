@@ -177,7 +177,9 @@ _scatter: Operation = primitive(
 
 def assemble(pieces: Sequence[Piece], shape: Shape) -> Operand:
     """Add the pieces up in one array, so that indexing n rows costs n, and not n²."""
-    keys, arrays, values = zip(*pieces)
+    keys, arrays, parts = zip(*pieces)
+    # Beside a Tensor, a NumPy scalar would count as a plain number, and lose its dtype.
+    values = [np.asarray(x) if isinstance(x, np.generic) else x for x in parts]
     # The inputs are every piece's values, then every piece's index arrays, which begin at `starts`.
     starts = tuple(accumulate(map(len, arrays), initial=len(pieces)))
     indices = [array for group in arrays for array in group]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from time import perf_counter
 from typing import Any
 from weakref import ref
 
@@ -111,7 +112,7 @@ class Machine:
         self._move(_TABLES, self._tables)
         self._move(_PERMANENT, aligned_zeros(image.permanent_bytes, BYTE))
         self._move(_WORKSPACE, workspace)
-        self._start = self._tables.ctypes.data
+        self._start, self._cores = self._tables.ctypes.data, image.cores
         for storage, contents in image.constants.items():
             self.array(View(storage, 0, (storage.size,), (1,)))[...] = contents.ravel()
 
@@ -145,14 +146,23 @@ class Machine:
         """Run once. Return False if a check stopped the program."""
         if not self._is_linked:
             self._link()
+        began, in_numpy = perf_counter(), 0.0
         for segment in self.image.segments:
             if isinstance(segment, Statement):
-                values = [self.array(x) if type(x) is View else x for x in segment.args]
-                with np.errstate(all="ignore"):
-                    self.array(segment.out)[...] = segment.function(*values)
-            elif not TEAM.run(self._start + 8 * segment[0], segment[1], self.image.cores):
+                in_numpy += self._call_numpy(segment)
+            elif not TEAM.run(self._start + 8 * segment[0], segment[1], self._cores):
                 return False
+        if in_numpy:  # waiting helpers spin, on the cores that NumPy's own threads may need
+            self._cores = 1 if in_numpy > (perf_counter() - began) / 2 else self.image.cores
         return True
+
+    def _call_numpy(self, statement: Statement) -> float:
+        """Carry out a statement that has no kernel, and return the seconds that it took."""
+        began = perf_counter()
+        values = [self.array(x) if type(x) is View else x for x in statement.args]
+        with np.errstate(all="ignore"):
+            self.array(statement.out)[...] = statement.function(*values)
+        return perf_counter() - began
 
     def repeat(self, feeds: Sequence[tuple[Array, Array]], result: Array, results: Array) -> int:
         """Run once for each of `results`, with no Python in between. Return how many finished.
