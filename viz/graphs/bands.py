@@ -6,8 +6,10 @@ own in each band that it passes, and bends only between bands. So it can never c
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -86,9 +88,19 @@ class Bands:
 
 def measured(nodes: dict[str, dict[str, str]], blank: Any) -> dict[str, tuple[float, float]]:
     """The width and height that Graphviz gives each of these nodes, in the graph `blank`."""
-    for key, attributes in nodes.items():
-        blank.node(key, **attributes | {"pos": "0,0"})
-    return {key: (w, h) for key, (_, w, h) in _read(blank.source, "nop2").items()}
+    looks = {key: _look(attributes) for key, attributes in nodes.items()}
+    examples = {look: key for key, look in looks.items()}  # many are alike, and one will do
+    blank.attr(splines="none")  # or it looks for overlaps, in case there are edges to route
+    for look, key in examples.items():
+        blank.node(key, **dict(look), pos="0,0")
+    found = _read(blank.source, "nop2")
+    return {key: found[examples[look]][1:] for key, look in looks.items()}
+
+
+def _look(attributes: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    """A node's attributes, without the names and the colours, which take no room."""
+    kept = attributes | {"label": re.sub(r' (id|title|color)="[^"]*"', "", attributes["label"])}
+    return tuple(pair for pair in kept.items() if pair[0] not in ("id", "class", "fillcolor"))
 
 
 def _read(source: str, engine: str) -> dict[str, tuple[float, float, float]]:
@@ -191,8 +203,7 @@ def _place(bands: Bands, titles: list[tuple[Slot, Slot, int]]) -> None:
             if slot.frames[:depth] not in groups:
                 cluster = graphviz.Digraph(f"cluster{len(groups)}", graph_attr=margin)
                 groups[slot.frames[:depth]] = cluster
-        before, after = (cell(width=_even(side)) for side in (slot.before, slot.after))
-        shape = label(table([row(before, cell(width=2, height=2, port="p"), after)]))
+        shape = _spacer(_even(slot.before), _even(slot.after))
         is_ordered = slot.key in sketch.ordered or any(slot is box for _, box, _ in titles)
         groups[slot.frames].node(name, shape, ordering="in" if is_ordered else "")
     for frames in sorted(groups, key=len, reverse=True)[:-1]:
@@ -215,6 +226,13 @@ def _place(bands: Bands, titles: list[tuple[Slot, Slot, int]]) -> None:
     found = _read(dot.source, "dot")
     for slot, name in names.items():
         slot.at = found[name][0] + (_even(slot.before) - _even(slot.after)) / 2
+
+
+@lru_cache
+def _spacer(before: int, after: int) -> str:
+    """An empty label with so much room on either side of its port, p."""
+    port = cell(width=2, height=2, port="p")
+    return label(table([row(cell(width=before), port, cell(width=after))]))
 
 
 def _even(points: float) -> int:

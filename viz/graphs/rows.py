@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -41,18 +42,24 @@ def best_scene(bands: Bands, caption: tuple[float, float]) -> Scene:
     """The scene in as few rows as are legible on a slide, above a caption of this size."""
     setter = _Setter(bands)
 
-    def rated(rows: list[list[Band]]) -> Scene:
-        scene = setter.scene(rows)
-        size = scene.size.real, scene.size.imag
+    def merit(rows: list[list[Band]]) -> float:
+        *_, last = setter.placed(rows)
+        size = last.size.real, last.size.imag
         width, height = size if bands.sketch.across else size[::-1]
         scale = min(SLIDE[0] / max(width, caption[0]), SLIDE[1] / (height + caption[1]))
         turns = sum(len(setter.leaving[row[-1]]) for row in rows[:-1])
-        scene.merit = (min(scale, LEGIBLE) + scale / 1000) * 0.94**turns
-        return scene
+        return float((min(scale, LEGIBLE) + scale / 1000) * 0.94**turns)
 
-    whole = rated([list(bands.slots)])
-    others = map(rated, setter.wrappings()) if whole.merit < LEGIBLE else ()
-    return max([whole, *others], key=lambda scene: scene.merit)
+    whole = [list(bands.slots)]
+    rows = max([whole, *setter.wrappings()], key=merit) if merit(whole) < LEGIBLE else whole
+    return replace(setter.scene(rows), merit=merit(rows))
+
+
+class _Row(NamedTuple):
+    stretches: dict[Band, tuple[float, ...]]
+    frames: dict[tuple[str, ...], Rectangle]
+    shift: Point  # from where Graphviz put its slots
+    size: Point  # of the scene, up to and with this row
 
 
 class _Setter:
@@ -114,19 +121,29 @@ class _Setter:
                 found[tuple(chosen)] = rows
         return [rows for rows in found.values() if 1 < len(rows) <= _MOST_ROWS]
 
-    def scene(self, rows: list[list[Band]]) -> Scene:
-        """Everything in its place, with each row beside the one before it."""
-        scene, top = Scene(), 0.0
-        turning: dict[str, list[Point]] = {}  # the corners so far, of links that change rows
+    def placed(self, rows: list[list[Band]]) -> Iterator[_Row]:
+        """The room that each row takes, beside the one before it. That is enough to rate them."""
+        length = top = 0.0
         margin = max((_LANE * (len(self.leaving[row[-1]]) + 1) for row in rows[:-1]), default=0)
-        for before, row in zip([None, *rows], rows):
+        for row in rows:
             stretches = self._stretches(row, margin)
             frames = self._frames(row, stretches)
             slots = [slot for band in row for slot in self.bands.slots[band]]
             low = min(x.at - x.before for x in slots)
             low = min([low, *(each.low.imag for each in frames.values())])
             high = max([*(x.at + x.after for x in slots), *(r.high.imag for r in frames.values())])
-            shift = (top - low) * 1j
+            shift, top, exits = (top - low) * 1j, top + high - low, len(self.leaving[row[-1]])
+            length = max(length, stretches[row[-1]][-1] + _LANE * exits)
+            yield _Row(stretches, frames, shift, length + top * 1j)
+            top += _LANE * (exits + 1) + 12
+
+    def scene(self, rows: list[list[Band]]) -> Scene:
+        """Everything in its place."""
+        scene = Scene()
+        turning: dict[str, list[Point]] = {}  # the corners so far, of links that change rows
+        for before, row, place in zip([None, *rows], rows, self.placed(rows)):
+            stretches, frames, shift, scene.size = place
+            margin, end, top = stretches[row[0]][0], stretches[row[-1]][-1], scene.size.imag
             self._fill(scene, row, stretches, frames, shift)
 
             entries = {key: b for key, (_, b) in self.leaving[before[-1]].items()} if before else {}
@@ -136,21 +153,19 @@ class _Setter:
                 scene.paths[key] += _rounded([*corners, margin + entry])
             self._lead(scene, row, stretches, shift)
 
-            exits, end, top = self.leaving[row[-1]], stretches[row[-1]][-1], top + high - low
+            exits = self.leaving[row[-1]]
             for lane, key in enumerate(sorted(exits, key=exits.__getitem__, reverse=True), 1):
                 here, turn = scene.paths[key][-1], end + _LANE * lane
                 turning[key] = [here, turn + here.imag * 1j, turn + (top + 6 + _LANE * lane) * 1j]
-            scene.size = max(scene.size.real, end + _LANE * len(exits)) + top * 1j
-            top += _LANE * (len(exits) + 1) + 12
         return scene
 
     def _stretches(self, row: list[Band], start: float) -> dict[Band, tuple[float, ...]]:
         """For each band: where edges run straight from, its middle, and where they may bend."""
         stretches: dict[Band, tuple[float, ...]] = {}
         for band in row:
-            slots, spans = self.bands.slots[band], self.bands.spans
-            opening = max(sum(max(spans[f][0], row[0]) == band for f in x.frames) for x in slots)
-            closing = max(sum(min(spans[f][1], row[-1]) == band for f in x.frames) for x in slots)
+            nests, spans = {slot.frames for slot in self.bands.slots[band]}, self.bands.spans
+            opening = max(sum(max(spans[f][0], row[0]) == band for f in nest) for nest in nests)
+            closing = max(sum(min(spans[f][1], row[-1]) == band for f in nest) for nest in nests)
             lead, trail = (max(PADDING * n, ARROW * (band[1] == BOXES)) for n in (opening, closing))
             end = start + lead + self.lengths[band] + trail
             stretches[band] = start, start + lead + self.lengths[band] / 2, end
@@ -164,7 +179,7 @@ class _Setter:
         corners = defaultdict[tuple[str, ...], list[Point]](list)
         for band in row:
             middle, half = stretches[band][1], self.lengths[band] / 2
-            for slot in self.bands.slots[band]:
+            for slot in (slot for slot in self.bands.slots[band] if slot.frames):
                 low = middle - half + (slot.at - slot.before) * 1j
                 high = middle + half + (slot.at + slot.after) * 1j
                 for depth in range(len(slot.frames), 0, -1):
