@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Iterator
+from types import MethodType
 from typing import Any
 
 import tinygrad_ann as tg
@@ -94,6 +95,12 @@ def _public_base(cls: type) -> type:
     return next((base for base in cls.__mro__[1:] if base in public), object)
 
 
+def _bound(cls: type, name: str) -> Any:
+    """A member as an instance has it, so that a method has lost its first parameter."""
+    member = inspect.getattr_static(cls, name)
+    return MethodType(member, cls) if inspect.isfunction(member) else getattr(cls, name)
+
+
 def _call(name: str, item: Any) -> str:
     is_never_called = isinstance(item, property) or item in RESULTS
     return f"`{name}`" if is_never_called else f"`{name}{signature(item)}`"
@@ -107,11 +114,12 @@ def _entry(name: str, item: Any) -> Iterator[str]:
         yield _call(name, item)
     yield inspect.cleandoc(item.__doc__ or "")
     if item in RESULTS and dataclasses.is_dataclass(item):
-        fields = [field for field in dataclasses.fields(item) if not field.name.startswith("_")]
-        yield f"Fields: {', '.join(f'`{field.name}`' for field in fields)}."
+        names = [field.name for field in dataclasses.fields(item)]
+        if fields := [f"`{name}`" for name in names if not name.startswith("_")]:
+            yield f"Fields: {', '.join(fields)}."
     if inspect.isclass(item) and (inside := members(item)):
         yield "\n".join(
-            f"- {_call(f'.{key}', member)}: {' '.join((member.__doc__ or '').split())}"
+            f"- {_call(f'.{key}', _bound(item, key))}: {' '.join((member.__doc__ or '').split())}"
             for key, member in inside.items()
         )
     if item is tg.Tensor:

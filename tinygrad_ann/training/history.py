@@ -17,11 +17,11 @@ class History:
     """What `fit` returns. Each list has one entry per epoch, or none if it does not apply."""
 
     loss: list[float] = field(default_factory=list)
-    """The mean loss over the training samples, each taken as its batch was trained on."""
+    """The training samples' mean loss (or sum, with reduction="sum"), as each was trained on."""
     lr: list[float] = field(default_factory=list)
     """The learning rate at the start of the epoch."""
     val_loss: list[float] = field(default_factory=list)
-    """The mean loss over the validation set, after the epoch."""
+    """The validation set's mean loss (or sum, with reduction="sum"), after the epoch."""
     val_accuracy: list[float] = field(default_factory=list)
     """The accuracy on the validation set, if the model is a classifier."""
     best_epoch: int | None = None
