@@ -111,3 +111,30 @@ def test_numbers_do_not_widen_float32():
 def test_bad_input_is_named(f, message):
     with pytest.raises(ValueError, match=message):
         f(leaf([1, 2, 4]))
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_topk_of_a_large_array_shares_the_gradient_among_all_ties(axis, largest):
+    rng, weights = np.random.default_rng(0), np.array([1.0, 10, 100])
+    lines = lambda x: x if axis else x.T
+    best = lambda x: tg.topk(lines(x), 3, axis, largest)
+    slope = tg.grad(lambda x: (lines(best(x).values) * weights).sum())
+    compiled = tg.compile(slope, backend="numpy")
+    for levels in 10**9, 40, 1:
+        x = rng.integers(levels, size=(30, 80)).astype(float)
+        order = np.argsort(-x if largest else x, kind="stable")[:, :3]
+        tied = x[..., None] == np.take_along_axis(x, order, 1)[:, None]
+        expected = tied / tied.sum(1, keepdims=True) @ weights
+        assert lines(best(leaf(x)).indices).tolist() == order.tolist()
+        for gradient in slope(x), compiled(x), tg.vmap(slope)(x[None])[0]:
+            assert_allclose(gradient, expected)
+    assert compiled.fallback is None
+
+
+def test_topk_of_a_large_array_puts_nan_above_all():
+    x = np.arange(3000.0)
+    x[[7, 9]] = nan
+    assert tg.topk(x, 1).indices.tolist() == [7]
+    assert tg.topk(x, 3).indices.tolist() == [7, 9, 2999]
+    assert tg.topk(np.where(x < 1, x, nan), 2, largest=False).indices.tolist() == [0, 1]
