@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from tinygrad_ann import nn
 from tinygrad_ann.nn import attention
+from tinygrad_ann.nn.losses import picking
 from tinygrad_ann.ops import fused
 
 RNG = np.random.default_rng(0)
@@ -21,7 +22,8 @@ def test_variance(offset):
 @pytest.mark.parametrize("axes", [(), (2,), (0, 1), (0, 2), (0, 1, 2)])
 def test_total_product(axes):
     a, b = RNG.normal(size=(2, 4, 5, 6))
-    assert_allclose(fused.total_product(a, b, axes=axes), (a * b).sum(axes, keepdims=True))
+    expected = (a * b).sum(axes, keepdims=True)
+    assert_allclose(fused.total_product(a, b, axes=axes), expected, strict=True)
 
 
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
@@ -36,3 +38,13 @@ def test_recurrent_states(kind, bias):
 def test_attention_weights():
     scores, softmax = RNG.normal(size=(2, 3, 4, 5)), attention._softmax_over_keys
     assert_allclose(softmax.apply(scores), softmax.definition(scores))
+
+
+@pytest.mark.parametrize("rows", [(), (5,), (2, 3)])
+def test_nll_and_its_gradient(rows):
+    log_p, labels = -RNG.random((*rows, 4)), RNG.integers(4, size=rows)
+    table, g = np.eye(4)[labels], RNG.normal(size=rows)
+    for form in picking.nll.op.quick, picking.nll.op.forward:
+        assert_allclose(form(log_p, labels, "none"), -(table * log_p).sum(-1))
+    for form in picking._at_labels.op.quick, picking._at_labels.op.forward:
+        assert_allclose(form(g, labels, 4), table * g[..., None])

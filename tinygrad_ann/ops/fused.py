@@ -39,6 +39,9 @@ def _total_product_quickly(a: Array, b: Array, axes: Shape) -> Array:
         *leading, width = a.shape
         if axes == (len(leading),):
             return np.asarray(np.vecdot(a, b))[..., None]
+        if a.ndim > 2 and axes == (0, *range(2, a.ndim)):  # all but the channels
+            planes = np.vecdot(a.reshape(*a.shape[:2], -1), b.reshape(*a.shape[:2], -1))
+            return np.reshape(planes.sum(0), (1, -1, *[1] * (a.ndim - 2)))
         if axes == tuple(range(len(leading))):
             columns: Array = np.einsum("ij,ij->j", a.reshape(-1, width), b.reshape(-1, width))
             return columns.reshape(*[1] * len(leading), width)

@@ -33,6 +33,7 @@ from tinygrad_ann.nn.losses.meaning import (
     Divisor,
     predicts,
 )
+from tinygrad_ann.nn.losses.picking import nll, one_hot_mask, pick, reduced_values
 from tinygrad_ann.nn.losses.saturation import (
     limits,
     may_leave,
@@ -44,30 +45,14 @@ from tinygrad_ann.ops.indexing import getitem
 from tinygrad_ann.ops.logits import logits_of
 
 
-def _one_hot_forward(labels: Value, classes: int) -> Value:
-    return labels[..., None] == np.arange(classes, dtype=labels.dtype)
-
-
-def _pick(scores: Value, labels: Value) -> Value:
-    """From each row of `scores`, the element in the column of its label."""
-    return np.add.reduce(np.where(_one_hot_forward(labels, scores.shape[-1]), scores, 0), -1)
-
-
-def _reduced_values(losses: Value, reduction: Reduction) -> Value:
-    if reduction == "none":
-        return losses
-    total = np.add.reduce(losses, None)
-    return total / losses.size if reduction == "mean" else total
-
-
 def _cross_entropy_forward(
     z: Value, labels: Value, reduction: Reduction = "mean", from_logits: bool = False
 ) -> Value:
     if not from_logits:
         _ask_if_probabilities(z)
     shifted = z - np.maximum.reduce(z, -1, keepdims=True)
-    losses = np.log(np.add.reduce(np.exp(shifted), -1)) - _pick(shifted, labels)
-    return _reduced_values(losses, reduction)
+    losses = np.log(np.add.reduce(np.exp(shifted), -1)) - pick(shifted, labels)
+    return reduced_values(losses, reduction)
 
 
 def _cross_entropy_quick(
@@ -82,14 +67,14 @@ def _cross_entropy_quick(
     else:
         shifted = rows - faster_numpy.largest(rows, 1)
         losses = np.log(faster_numpy.total(np.exp(shifted), 1)[:, 0]) - shifted[picked]
-    return _reduced_values(losses.reshape(labels.shape), reduction)
+    return reduced_values(losses.reshape(labels.shape), reduction)
 
 
 def _cross_entropy_rule(
     g: Operand, loss: Operand, z: Operand, y: Operand, reduction: Reduction = "mean", **_: bool
 ) -> Operand:
     error = softmax(z)
-    error -= _one_hot(y, classes=z.shape[-1])
+    error -= one_hot_mask(y, classes=z.shape[-1])
     error = (ops.reshape(g, (*y.shape, 1)) if reduction == "none" else g) * error
     if reduction == "mean":
         error /= y.size
@@ -119,13 +104,6 @@ def _log_probability_forward(p: Value) -> Value:
     return np.log(p)
 
 
-def _nll_rule(g: Operand, y: Operand, log_p: Operand, labels: Operand, reduction: str) -> Operand:
-    g = ops.reshape(g, (*labels.shape, 1)) if reduction == "none" else g
-    share = -1 / labels.size if reduction == "mean" else -1
-    return where(_one_hot(labels, classes=log_p.shape[-1]), g * share, 0)
-
-
-_one_hot: Operation = primitive("one_hot", _one_hot_forward, None, batches=batching.leading)
 _cross_entropy: Operation = primitive(
     "cross_entropy",
     _cross_entropy_forward,
@@ -147,15 +125,6 @@ _log_probability: Operation = primitive(  # steep, but finite, at 0
     _log_probability_forward,
     lambda g, y, p: g / where(p == 0, 1e-12, p),
     batches=batching.leading,
-)
-_nll: Operation = primitive(
-    "nll",
-    lambda log_p, labels, reduction: _reduced_values(0 - _pick(log_p, labels), reduction),
-    _nll_rule,
-    None,
-    selects=True,
-    role="loss",
-    batches=batching.of_labels,
 )
 
 
@@ -229,7 +198,7 @@ def cross_entropy(
     options: dict[str, Any] = {"from_logits": True} if from_logits else {}
     if weight is None and ignore_index is None and not smoothing:
         if log_p is not None:
-            return _nll(log_p, labels, reduction=reduction)
+            return nll(log_p, labels, reduction=reduction)
         options |= {} if reduction == "mean" else {"reduction": reduction}
         return _cross_entropy(z, labels, **options)
 
@@ -237,7 +206,7 @@ def cross_entropy(
         if log_p is None:
             losses = _cross_entropy(z, labels, reduction="none", **options)
         else:
-            losses = _nll(log_p, labels, reduction="none")
+            losses = nll(log_p, labels, reduction="none")
         return losses if weight is None else losses * getitem(weight, labels)
 
     def smoothed(labels: Operand) -> Operand:
@@ -284,7 +253,7 @@ def nll_loss(
         weight = as_weights("weight", weight, log_p, exactly=log_p.shape[-1:])
 
     def each(labels: Operand) -> Operand:
-        losses = _nll(log_p, labels, reduction="none")
+        losses = nll(log_p, labels, reduction="none")
         return losses if weight is None else losses * getitem(weight, labels)
 
     return _over_labels(each, labels, weight, ignore_index, reduction)
@@ -297,9 +266,8 @@ def one_hot(labels: Operand, num_classes: int = -1) -> Operand:
     if num_classes == -1:
         num_classes = int(labels.max().item()) + 1
     classes = count("num_classes", num_classes)
-    return _one_hot(check_labels(labels, classes=classes, ignored=None), classes=classes).astype(
-        int
-    )
+    labels = check_labels(labels, classes=classes, ignored=None)
+    return one_hot_mask(labels, classes=classes).astype(int)
 
 
 def _log_if_probabilities(p: Operand, declared: bool) -> Operand | None:
@@ -330,6 +298,6 @@ def hinge_loss(prediction: Operand, target: Operand, reduction: Reduction = "mea
     z, target = as_prediction("hinge_loss", prediction, reduction), as_operand(target)
     if not z.shape or lines_up(z.shape, target.shape):
         return reduced(relu(1 - as_signs(matched("hinge_loss", z, target)) * z), reduction)
-    is_right = _one_hot(as_labels("hinge_loss", z, target), classes=z.shape[-1])
+    is_right = one_hot_mask(as_labels("hinge_loss", z, target), classes=z.shape[-1])
     right_score = ops.sum(where(is_right, z, 0), -1, keepdims=True)
     return reduced(ops.mean(where(is_right, 0, relu(1 + z - right_score)), -1), reduction)
