@@ -36,13 +36,8 @@ Regressor = partial(MLPRegressor, (8,), learning_rate_init=0.03, max_iter=30, ra
 EXACT = {"solver": "lbfgs", "tol": 1e-9, "alpha": 5.0, "random_state": 0}
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        pytest.param({"solver": "lbfgs"}, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"solver": "lbfgs"}])
 @pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
 def test_scikit_learns_own_checks_pass(kind, options):
     # By default nothing is excused. L-BFGS gets much further on this check's separable data.

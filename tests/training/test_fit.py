@@ -168,6 +168,7 @@ def test_a_large_x_is_not_copied():
     assert peak < x.nbytes / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep", ["list", "sum"])
 def test_keeping_a_thousand_losses_does_not_keep_their_graphs(mnist, keep):
     (x, y), _ = mnist

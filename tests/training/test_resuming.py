@@ -188,6 +188,7 @@ def long_run(checkpoint):
     return run(model, optimizer, checkpoint, epochs=300, schedule=schedule, validation=(X, Y))
 
 
+@pytest.mark.slow
 def test_a_process_killed_at_random_moments_ends_with_the_weights_of_an_unbroken_one(path):
     environment = {**os.environ, "PYTHONPATH": str(Path(tg.__file__).parents[1])}
     done = 0
