@@ -39,6 +39,7 @@ history = tg.fit(
     validation=(x_test, y_test),
 )
 print(f"Trained on {len(x):,} images in {time.perf_counter() - start:.1f} s.")
+print(f"The back end was {history.backend[-1]}, as {history.reason[-1]}.")
 for epoch, (mean_loss, right) in enumerate(zip(history.loss, history.val_accuracy), start=1):
     print(f"  epoch {epoch}: loss {mean_loss:.3f}, {right:.2%} of the test images right")
 accuracy = tg.accuracy(model, x_test, y_test)
