@@ -243,6 +243,19 @@ def test_derivatives_stay_compiled_under_no_grad(backend, derivative):
     assert (type(result), compiled.fallback) == (np.ndarray, None)
 
 
+def test_a_gradient_under_no_grad_inside_a_loss_is_an_array_as_in_eager_code(backend):
+    w = leaf(X)
+
+    def loss():
+        with tg.no_grad():
+            slope = tg.grad(lambda x: (x**2).sum())(w * 1)
+        slope[0] = 0
+        return (w * slope).sum()
+
+    tg.compile(loss, optim.SGD([w], lr=0.25), backend)()
+    assert_allclose(w.numpy(), X * [1, 0.5, 0.5])
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("order", [1, -1])
 def test_one_element_may_have_a_constant_gradient_and_the_others_not(backend, dtype, order):

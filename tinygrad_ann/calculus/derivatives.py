@@ -16,10 +16,10 @@ import numpy as np
 from tinygrad_ann import ops
 from tinygrad_ann.calculus.questions import Question, answer
 from tinygrad_ann.calculus.rows import is_batched, plain_if_possible
-from tinygrad_ann.calculus.sweeps import is_traced, variable
+from tinygrad_ann.calculus.sweeps import variable
 from tinygrad_ann.calculus.trees import Tree, leaves, rebuild
 from tinygrad_ann.engine.graph import VARIABLES
-from tinygrad_ann.engine.mode import is_recording, using
+from tinygrad_ann.engine.mode import MODE, is_recording, using
 from tinygrad_ann.engine.release import reuse_freed_memory
 from tinygrad_ann.engine.tensor import Tensor
 from tinygrad_ann.engine.values import Operand, shape_of
@@ -62,7 +62,9 @@ class RecordedCall:
         others = {x for x in rest if isinstance(x, Tensor)}
         tensors = [x for x in given if isinstance(x, Tensor)]
         self._weights = [x for x in tensors if _is_weight(x) and x not in others]
-        self.gives_tensors = (is_recording() or is_traced()) and bool(tensors or others)
+        # Under no_grad the outermost call gives plain results, and that may be a compiled function.
+        is_inner = is_recording() or getattr(MODE.get()[2], "began_under_no_grad", False)
+        self.gives_tensors = is_inner and bool(tensors or others)
 
     def sweep(self, question: Question, seeds: Sequence[Operand] = ()) -> list[Tensor]:
         """The derivatives that `question` asks for. This also finds `values`, the outputs."""

@@ -95,6 +95,7 @@ class Run:
         self.parameters = parameters  # each one's position in the optimiser
         self.may_branch = may_branch
         self.branched = False
+        self.began_under_no_grad = not MODE.get()[0]
         self.reason: str | None = None  # why this call went eager, if it did
 
         self.inputs: list[Value] = []
