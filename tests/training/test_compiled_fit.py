@@ -207,6 +207,7 @@ def convolutions(channels):
     return nn.Sequential(first, nn.ReLU(), second, nn.AvgPool2d(64), nn.Flatten())
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_waits_for_no_more_than_a_heavy_step(monkeypatch):
     model, repeat = convolutions(32), machine.Machine.repeat
     optimizer = optim.Adam(model.parameters())

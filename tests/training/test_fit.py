@@ -396,6 +396,7 @@ def test_runs_that_overlap_restore_the_threads():
     assert thread_counts() == before
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_at_any_moment_leaves_the_model_at_the_end_of_a_step():
     def run(interrupt_at=None):
         tg.manual_seed(0)
@@ -427,19 +428,17 @@ def test_ctrl_c_at_any_moment_leaves_the_model_at_the_end_of_a_step():
         assert model(X).requires_grad
         return state(), None if interrupted else calls
 
-    boundaries, usual = [], signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        boundaries.append(run()[0])
-        total = run(interrupt_at=-1)[1]
-        for moment in np.linspace(5, total * 0.97, 150, dtype=int):
-            state, calls = run(moment)
-            assert calls is None
-            assert_same(state, boundaries[state[1]["steps"][0]])
-            assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    boundaries = []
+    boundaries.append(run()[0])
+    total = run(interrupt_at=-1)[1]
+    for moment in np.linspace(5, total * 0.97, 150, dtype=int):
+        state, calls = run(moment)
+        assert calls is None
+        assert_same(state, boundaries[state[1]["steps"][0]])
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_a_second_ctrl_c_does_not_wait():
     presses = []
 
@@ -448,10 +447,8 @@ def test_a_second_ctrl_c_does_not_wait():
             presses.append(press)
             signal.raise_signal(signal.SIGINT)
 
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         train(callback=hang)
-    signal.signal(signal.SIGINT, usual)
     assert presses == [0, 1]
 
 
