@@ -10,7 +10,7 @@ from tinygrad_ann import ops
 from tinygrad_ann.calculus.rows import Mapper, plain_if_possible
 from tinygrad_ann.calculus.trees import Tree, leaves, rebuild
 from tinygrad_ann.engine.infinities import Undecided
-from tinygrad_ann.engine.mode import MODE, using
+from tinygrad_ann.engine.mode import MODE, is_traced, using
 from tinygrad_ann.engine.tensor import Tensor, is_tensor, value_of
 from tinygrad_ann.engine.values import Operand
 
@@ -109,7 +109,7 @@ def _placed(x: Operand, differs: bool, axis: int | None, size: int) -> Operand:
 
 def _as_plain(results: list[Operand], are_new: list[bool]) -> list[Operand]:
     """Plain values of their own, where they can be. A new array that no graph has needs no copy."""
-    if MODE.get()[2] is not None or any(is_tensor(x) and x.requires_grad for x in results):
+    if is_traced() or any(is_tensor(x) and x.requires_grad for x in results):
         return list(map(plain_if_possible, results))
     plain: list[Operand] = []
     for x, is_new in zip(results, are_new):

@@ -14,11 +14,11 @@ import numpy as np
 
 from tinygrad_ann import ops
 from tinygrad_ann.calculus.mapping import vmap
-from tinygrad_ann.calculus.sweeps import Nodes, is_traced, pull_back, push_forward, span
+from tinygrad_ann.calculus.sweeps import Nodes, pull_back, push_forward, span
 from tinygrad_ann.calculus.ties import twins_behind
 from tinygrad_ann.engine.composite import Composite
 from tinygrad_ann.engine.graph import ancestors
-from tinygrad_ann.engine.mode import is_recording, using
+from tinygrad_ann.engine.mode import is_recording, is_traced, using
 from tinygrad_ann.engine.primitive import Operation, primitive
 from tinygrad_ann.engine.tensor import Tensor, constant, value_of
 from tinygrad_ann.engine.values import Operand, Shape

@@ -18,7 +18,7 @@ from tinygrad_ann.engine.backward import backpropagate, contribution
 from tinygrad_ann.engine.composite import Composite
 from tinygrad_ann.engine.graph import ancestors
 from tinygrad_ann.engine.infinities import resolve_tangent, typical
-from tinygrad_ann.engine.mode import MODE, using
+from tinygrad_ann.engine.mode import is_traced, using
 from tinygrad_ann.engine.primitive import (
     Operation,
     as_seen,
@@ -92,11 +92,6 @@ _bundle: Operation = primitive(
     lambda gradients, y, outputs, position: gradients[position],
     variadic=True,
 )
-
-
-def is_traced() -> bool:
-    """Whether a tracer is at work, so that rules must be handed Tensors and no value be read."""
-    return MODE.get()[2] is not None
 
 
 def _sweep(

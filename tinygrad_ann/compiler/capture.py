@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann import ops
-from tinygrad_ann.compiler.checks import CHECKS, refuse_nan, with_checks
+from tinygrad_ann.compiler.checks import CHECKS, with_checks
 from tinygrad_ann.compiler.graph import Graph, Node
 from tinygrad_ann.compiler.tape import Event, Run
 from tinygrad_ann.engine.backward import contribution
 from tinygrad_ann.engine.composite import Composite
-from tinygrad_ann.engine.infinities import undecided
+from tinygrad_ann.engine.infinities import refuse_nan, undecided
 from tinygrad_ann.engine.mode import Scope, is_recording, using
 from tinygrad_ann.engine.primitive import Primitive, primitive, primitive_of
 from tinygrad_ann.engine.tensor import LEAF, Fields, Record, Tensor, from_record, value_of

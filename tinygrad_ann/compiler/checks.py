@@ -9,9 +9,9 @@ import numpy as np
 
 from tinygrad_ann import ops
 from tinygrad_ann.compiler.graph import Node
-from tinygrad_ann.engine.infinities import Undecided
+from tinygrad_ann.engine.infinities import Undecided, refuse_nan
 from tinygrad_ann.engine.primitive import primitive, primitive_of
-from tinygrad_ann.engine.values import Value, has_nan
+from tinygrad_ann.engine.values import Value
 from tinygrad_ann.ops.reductions import _sum
 from tinygrad_ann.ops.shapes import _reshape, _transpose, spread
 
@@ -29,13 +29,6 @@ SPREAD_NAN = frozenset(
 
 def _definition(gradient: Value) -> Value:
     if np.any(gradient != gradient):
-        raise Undecided
-    return gradient
-
-
-def refuse_nan(gradient: Value) -> Value:
-    """`gradient`, unless it holds a NaN."""
-    if has_nan(np.asarray(gradient)):
         raise Undecided
     return gradient
 

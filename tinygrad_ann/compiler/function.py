@@ -12,7 +12,7 @@ from tinygrad_ann.compiler.compiled import Compiled, Judge
 from tinygrad_ann.compiler.shortcut import Arguments, replaced
 from tinygrad_ann.compiler.tape import Run
 from tinygrad_ann.engine.access import snapshot
-from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.mode import is_traced
 from tinygrad_ann.engine.primitive import primitive, primitive_of
 from tinygrad_ann.engine.tensor import Record, Tensor, constant, value_of
 from tinygrad_ann.engine.values import Operand, Value
@@ -37,7 +37,7 @@ class CompiledFunction(Compiled):
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         """What the function gives for these arguments."""
-        if MODE.get()[2] is not None:  # it becomes part of what is being batched or compiled
+        if is_traced():  # it becomes part of what is being batched or compiled
             return self.function(*args, **keywords)
         arguments = Arguments(args, keywords, as_tensors=True, pure=self.pure)
         with self.turn:

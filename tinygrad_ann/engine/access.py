@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from tinygrad_ann.engine.lending import loan, settled
 from tinygrad_ann.engine.lending import snapshot as snapshot
 from tinygrad_ann.engine.lending import take_over as take_over
-from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.mode import is_recording, is_traced
 from tinygrad_ann.engine.tensor import LEAF, Fields, Tensor, blank, constant
 from tinygrad_ann.engine.tensor import from_record as from_record
 from tinygrad_ann.engine.values import Operand, Value
@@ -78,14 +78,14 @@ def fulfil(tensor: Tensor, value: Value, record: Fields = LEAF) -> None:
 
 def is_lent(x: Operand) -> bool:
     """Whether `x` is a Tensor whose `.data` a user may hold, and which no tracer is watching."""
-    return isinstance(x, Tensor) and x._keeper is loan and MODE.get()[2] is None
+    return isinstance(x, Tensor) and x._keeper is loan and not is_traced()
 
 
 def pick_from_lent(
     getitem: Callable[..., Tensor], x: Tensor, arrays: Sequence[Operand], key: Any
 ) -> Tensor:
     """Index `x`, and copy only the part that is picked: the rule needs none of the values."""
-    if x._requires_grad and MODE.get()[0]:
+    if x._requires_grad and is_recording():
         loan(x)
         if x._keeper is None:
             return getitem(x, *arrays, key=key)

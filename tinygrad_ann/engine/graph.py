@@ -37,12 +37,6 @@ def ancestors(roots: Iterable[Tensor], since: int = 0) -> list[Tensor]:
     return sorted(found, key=attrgetter("_born"))
 
 
-def is_released(node: Tensor) -> bool:
-    """Whether `node` has let go of its inputs, because a weight behind it has since changed."""
-    record = node.record
-    return record.op is not None and not record.live
-
-
 def refuse_to_cut(source: Tensor, action: str) -> None:
     """Raise if a derivative that is being taken would come out as 0 without `source`'s graph."""
     variables = VARIABLES.get()

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann.engine.graph import ancestors
-from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.mode import is_traced
 from tinygrad_ann.engine.primitive import primitive
 from tinygrad_ann.engine.tensor import Record, Tensor, value_of
 from tinygrad_ann.engine.values import Operand, Value, has_nan, shape_of
@@ -31,7 +31,8 @@ class Undecided(ArithmeticError):
     """Code that was traced has met a NaN, and must be run again untraced to see what that means."""
 
 
-def _refuse_nan(x: Value) -> Value:
+def refuse_nan(x: Value) -> Value:
+    """`x`, unless it holds a NaN."""
     if has_nan(np.asarray(x)):
         raise Undecided
     return x
@@ -39,7 +40,7 @@ def _refuse_nan(x: Value) -> Value:
 
 # A tracer has no values to decide by. It gets this mark wherever a NaN would need a decision.
 undecided = primitive(
-    "undecided", lambda x: x, lambda g, y, x: g, kind="pointwise", quick=_refuse_nan, passes_on=True
+    "undecided", lambda x: x, lambda g, y, x: g, kind="pointwise", quick=refuse_nan, passes_on=True
 )
 # At a kink the slope is a convention, so the NaN must come back in any higher derivative.
 _at_kink = primitive(
@@ -81,7 +82,7 @@ def resolve(
     """
     if part is None or shape_of(part) != shape_of(grad):
         return part  # the rule has done its own summing, or is wrong
-    if MODE.get()[2] is not None:
+    if is_traced():
         return undecided(part) if isinstance(part, Tensor) else part
     if not has_nan(values := np.asarray(value_of(part))):
         return part
@@ -101,7 +102,7 @@ def resolve(
 
 def resolve_tangent(part: Operand, node: Tensor, position: int, tangent: Operand) -> Operand:
     """The same in forward mode, where `part` is `tangent` times the slope."""
-    if MODE.get()[2] is not None:
+    if is_traced():
         return undecided(part) if isinstance(part, Tensor) else part
     if not has_nan(values := np.asarray(value_of(part))):
         return part

@@ -38,6 +38,11 @@ def is_recording() -> bool:
     return MODE.get()[0]
 
 
+def is_traced() -> bool:
+    """Whether a tracer is at work, so that rules must be handed Tensors and no value be read."""
+    return MODE.get()[2] is not None
+
+
 @contextmanager
 def using(**changes: Any) -> Iterator[None]:
     """Change some fields of the `Mode` for the length of a `with` block."""

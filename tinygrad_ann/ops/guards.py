@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.mode import is_traced
 from tinygrad_ann.engine.primitive import Operation, Refusal, primitive
 from tinygrad_ann.engine.values import Operand, Value
 from tinygrad_ann.ops import batching
@@ -23,8 +23,8 @@ unless: Operation = primitive(
 
 
 def _refuse_use(g: Operand, y: Operand, x: Operand, loose: Operand, why: str) -> Operand:
-    is_traced = MODE.get()[2] is not None  # then a NaN is undecided, and eager code will take over
-    return unless(g, loose & (abs(g) > 0 if is_traced else g != 0), why=why)
+    # Under a tracer a NaN is undecided, and eager code will take over
+    return unless(g, loose & (abs(g) > 0 if is_traced() else g != 0), why=why)
 
 
 _guarded: Operation = primitive(

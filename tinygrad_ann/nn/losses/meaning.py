@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from tinygrad_ann.engine.mode import is_traced
 from tinygrad_ann.engine.primitive import is_tensor, value_of
 from tinygrad_ann.engine.purity import pure
 from tinygrad_ann.engine.values import Array, Operand
 from tinygrad_ann.nn.arguments import as_operand
-from tinygrad_ann.nn.losses.saturation import has_values
 
 F = TypeVar("F", bound=Callable[..., Operand])
 Divisor = Callable[[Array], float]
@@ -92,7 +92,7 @@ def _is_computed(x: Operand) -> bool:
 
 def _is_labels(x: Operand) -> bool:
     """Whether `x` is all 0 and 1, with no gradient: as a prediction, that could teach nothing."""
-    if is_tensor(x) and (x.requires_grad or not has_values()):
+    if is_tensor(x) and (x.requires_grad or is_traced()):
         return False
     values = value_of(as_operand(x))
     return bool(values.any() and np.isin(values, (-1, 0, 1)).all())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_ann import ops
-from tinygrad_ann.engine.mode import MODE
+from tinygrad_ann.engine.mode import is_traced
 from tinygrad_ann.engine.primitive import Operation, inputs_as_seen, is_tensor, primitive, value_of
 from tinygrad_ann.engine.values import Operand
 from tinygrad_ann.ops import faster_numpy, where
@@ -23,14 +23,9 @@ def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     return max(float(precision.tiny) ** 0.4, 1e-37), 1 - float(precision.eps) ** 0.5
 
 
-def has_values() -> bool:
-    """False while the compiler records a step, which must then be right for any values."""
-    return MODE.get()[2] is None
-
-
 def may_leave(p: Operand, low: float, high: float) -> bool:
     """Whether some element of `p` may lie outside these bounds."""
-    return not has_values() or not faster_numpy.is_between(np.asarray(value_of(p)), low, high)
+    return is_traced() or not faster_numpy.is_between(np.asarray(value_of(p)), low, high)
 
 
 def traced_back(p: Operand) -> tuple[Logits | None, list[Operand]]:
@@ -41,7 +36,7 @@ def traced_back(p: Operand) -> tuple[Logits | None, list[Operand]]:
             return None, []
         between.insert(0, p)
         p = p.record.inputs[0]
-    if has_values() and p.record.inputs:  # a leaf may have been changed since
+    if not is_traced() and p.record.inputs:  # a leaf may have been changed since
         logits = logits._replace(z=inputs_as_seen(p)[0])
     return logits, between
 
